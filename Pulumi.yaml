@@ -1,0 +1,13 @@
+name: podfence
+description: Worker pools and hosted control planes, fenced with NetworkPolicies
+runtime:
+  name: python
+  options:
+    toolchain: pip
+    virtualenv: venv
+stackConfigDir: stacks
+config:
+  # podfence refuses objects that are not its own before any write. This lets `up` take back one of its own
+  # that the watcher restored, which the provider would otherwise refuse from version 4.29.
+  kubernetes:upsertExistingObjects:
+    value: true

@@ -1,0 +1,3 @@
+from pulumi_podfence.cli import main
+
+main()

@@ -1,0 +1,138 @@
+"""Check `podfence:expect`, and the expectations that each control plane brings."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from pulumi_podfence.analysis import routes
+from pulumi_podfence.analysis.evaluator import End
+from pulumi_podfence.analysis.explain import explain, explanation_lines
+from pulumi_podfence.analysis.stack_world import stack_world
+from pulumi_podfence.analysis.verdict import ALLOWED, BLOCKED, DEPENDS_ON_CNI, PARTLY, judge
+from pulumi_podfence.analysis.world import Workload, World
+from pulumi_podfence.model import facts
+from pulumi_podfence.model.control_plane import ControlPlaneSpec
+from pulumi_podfence.model.errors import BrokenExpectation, InputError, Problem
+from pulumi_podfence.model.expectation import Expectation
+from pulumi_podfence.model.objects import Manifest, Ref
+from pulumi_podfence.model.ports import Port
+from pulumi_podfence.model.selectors import matches, witness
+from pulumi_podfence.model.settings import ClusterSettings
+from pulumi_podfence.model.stack import PREFIX
+from pulumi_podfence.policies.build import Built
+from pulumi_podfence.policies.plan import Plan
+from pulumi_podfence.policies.profiles import PROFILES
+
+
+def facts_for(expectations: Iterable[Expectation], settings: ClusterSettings) -> set[str]:
+    """The facts that give meaning to the peers which these expectations name."""
+    cluster = [*settings.api_server_keys(), facts.NODES, facts.POD_CIDRS, facts.SERVICE_CIDRS]
+    needed = {"apiServer": settings.api_server_keys(), "dns": [facts.DNS], "nodes": [facts.NODES]}
+    needed |= {"internet": cluster, "privateNetworks": cluster}
+    return {key for item in expectations for name in (item.source, item.destination) for key in needed.get(name, ())}
+
+
+def _broken(
+    world: World, title: str, sources: Sequence[End], found: Sequence[routes.Route], acceptable: set[str]
+) -> Iterator[str]:
+    verdict = judge(world, sources, found)
+    if not verdict.outcomes <= acceptable:
+        hint = "; set cni in podfence:cluster, or make it hold either way" if verdict.answer == DEPENDS_ON_CNI else ""
+        cases = [case for case in explain(world, verdict) if case["answer"] not in acceptable]
+        if BLOCKED in acceptable:
+            cases = [
+                case | {"reasons": [why for why in case["reasons"] if "allowed by" in why or ": open," in why]}
+                for case in cases
+            ]
+        yield "\n  ".join([f"{title}: {verdict.answer}{hint}", *explanation_lines(cases)])
+
+
+def check_stated(world: World, expectations: Iterable[tuple[int, Expectation]]) -> list[str]:
+    """The broken ones, in words. Each comes with its index in `podfence:expect`."""
+    broken: list[str] = []
+    problems = []
+    for index, expected in expectations:
+        port = Port.parse(expected.port) if expected.port else None
+        try:
+            sources, found = routes.resolve(world, expected.source), routes.routes(world, expected.destination, port)
+        except InputError as error:
+            problems.append(Problem((PREFIX + "expect", index), str(error)))
+            continue
+        any_port = port is None and expected.destination not in ("apiServer", "dns")
+        acceptable = {BLOCKED} if not expected.allowed else {ALLOWED, PARTLY} if any_port else {ALLOWED}
+        claim = f"{expected.source} must {'' if expected.allowed else 'not '}reach {expected.destination}"
+        title = f"{expected.name or f'expect[{index}]'}: {claim}" + (f" on {port}" if port else "")
+        broken += _broken(world, title, sources, found, acceptable)
+    if problems:
+        raise InputError(problems)
+    return broken
+
+
+def _built_in(world: World, plan: Plan, spec: ControlPlaneSpec, ways: dict[str, list[routes.Route]]) -> Iterator[str]:
+    profile = PROFILES[spec.profile]
+    roles = {policy.ref: policy.role for policy in plan.policies}
+    policies = world.policies.get(spec.home, [])
+    opt_in = [policy.selector for policy in policies if roles.get(policy.ref) in profile.opt_in]
+    pods = [pod for pod in world.workloads_in(spec.home) if spec.selector.items() <= pod.labels.items()]
+    # Pods that the same egress policies select get the same answers.
+    for pod in {tuple(world.isolating(pod, "egress")): pod for pod in pods}.values():
+        checks = {
+            "dns": ((profile.dns_pods or {}).items() <= pod.labels.items(), "must reach DNS", ALLOWED),
+            "management-api-server": (
+                not any(matches(selector, pod.labels) for selector in opt_in),
+                "has no opt-in label, so must not reach the management API server",
+                BLOCKED,
+            ),
+        }
+        for name, (applies, claim, outcome) in checks.items():
+            if applies and ways[name] and name not in spec.skip_expectations:
+                title = f"{spec.name}: {pod} {claim} (skipExpectations: [{name}] turns this off)"
+                yield from _broken(world, title, [pod], ways[name], {outcome})
+
+
+def check_built_in(world: World, plans: Iterable[Plan]) -> list[str]:
+    ways = {"dns": list(routes.dns_routes(world)), "management-api-server": routes.api_server_routes(world)}
+    dns_is_open = not any(isinstance(r.end, Workload) and world.isolating(r.end, "ingress") for r in ways["dns"])
+    broken: list[str] = []
+    passed: set[object] = set()
+    for plan in plans:
+        if not isinstance(spec := plan.component, ControlPlaneSpec):
+            continue
+        policies = world.policies.get(spec.home, [])
+        # Tenants are mostly alike: the same policies, which share their parsed rules, give the same answers.
+        shape = (spec.profile, *spec.skip_expectations, *(id(policy.rules) for policy in policies))
+        if shape in passed and dns_is_open:
+            continue
+        for policy in policies:
+            labels = witness(policy.selector)
+            if labels is not None and not any(pod.labels == labels for pod in world.workloads_in(spec.home)):
+                world.add_workload(
+                    Workload(Ref(spec.home, ",".join(map("=".join, labels.items()))), labels, assumed=True)
+                )
+        if not (found := list(_built_in(world, plan, spec, ways))):
+            passed.add(shape)
+        broken += found
+    return broken
+
+
+def verify(
+    built: Built,
+    settings: ClusterSettings,
+    stated: Sequence[tuple[int, Expectation]],
+    namespaces: Sequence[Manifest] = (),
+    foreign: Sequence[Manifest] = (),
+) -> list[str]:
+    """Raise if the stack's own policies, once enforced, break an expectation. Return a warning if others' do.
+
+    Others' policies cannot fail a deployment: whoever wrote one could then keep our addresses from being updated.
+    """
+    if not stated and not any(isinstance(plan.component, ControlPlaneSpec) for plan in built.plans):
+        return []
+
+    def broken(around: Sequence[Manifest]) -> list[str]:
+        world = stack_world(built, settings, around, as_enforced=True)
+        return check_stated(world, stated) + check_built_in(world, built.plans)
+
+    if found := broken(namespaces):
+        shown = [*found[:10], *([f"and {len(found) - 10} more"] if len(found) > 10 else [])]
+        raise BrokenExpectation("\n".join(["broken expectations; nothing was written:", *shown]))
+    undone = broken([*namespaces, *foreign]) if foreign else []
+    return [f"someone else's policy breaks an expectation: {text}" for text in undone[:10]]

@@ -1,0 +1,81 @@
+"""`discover`, `render` and `schema`."""
+
+from typing import Any
+
+import click
+
+from pulumi_podfence.cli import options
+from pulumi_podfence.cli.output import emit, emit_yaml, progress, say, warn
+from pulumi_podfence.model.errors import Unavailable
+from pulumi_podfence.model.text import brief
+
+
+@click.command()
+@options.stack_file()
+@options.cluster
+@options.output("text", "json", "yaml")
+def discover(output: str, **where: Any) -> None:
+    """Print the cluster's facts and where each came from.
+
+    With -f, only those that the stack needs, its host names included. `-o json` is a valid --facts file.
+    """
+    from pulumi_podfence.analysis.expectations import facts_for
+    from pulumi_podfence.cli.sources import Sources
+    from pulumi_podfence.model.facts import CLUSTER_KEYS, is_optional
+    from pulumi_podfence.policies.build import wanted_facts
+
+    sources = Sources(**where)
+    settings = sources.intent.cluster
+    needed = set(settings.api_server_keys())
+    if sources.file:
+        needed = wanted_facts(sources.plans, settings) | facts_for(sources.intent.expect, settings)
+    with progress("discovering"):
+        found = sources.preflight.look_up(needed if sources.file else set(CLUSTER_KEYS))
+    failed = [f"{key}: {why}" for key, why in sorted(found.failed.items())]
+    if not found.known and failed:
+        raise Unavailable("\n  ".join(["could not find out:", *failed]))
+    if output == "text":
+        say(
+            f"{key:20} {brief(sorted(fact.values), 12) or '-'}  ({fact.source})"
+            for key, fact in sorted(found.known.items())
+        )
+    else:
+        emit(found.document(), output)
+    warn(failed)
+    if missing := sorted(key for key in needed & found.failed.keys() if not is_optional(key)):
+        raise Unavailable(f"could not find out {', '.join(missing)}")
+
+
+@click.command()
+@options.stack_file(required=True)
+@options.facts_file
+@options.cluster
+@options.output("yaml", "json")
+def render(output: str, **where: Any) -> None:
+    """Print a stack's manifests, ready for `kubectl apply --server-side`."""
+    from pulumi_podfence.cli.sources import Sources
+    from pulumi_podfence.drift.preflight import namespace_problems
+    from pulumi_podfence.policies.manifests import prunable
+
+    sources = Sources(**where)
+    with progress("compiling"):
+        built = sources.build(writing=True)
+        with sources.stack_file.locating():
+            built.warnings += sources.preflight.verify(built, list(enumerate(sources.intent.expect)))
+    warn([*built.warnings, *map(str, namespace_problems(built.plans, sources.preflight.around, sources.owner))])
+    objects = map(prunable, built.manifests())
+    if output == "json":
+        emit({"apiVersion": "v1", "kind": "List", "items": list(objects)}, output)
+    else:
+        emit_yaml(objects)
+
+
+@click.command()
+def schema() -> None:
+    """Print the JSON Schema of stack files, for editors."""
+    from pulumi_podfence.model.schema import stack_schema
+
+    emit(stack_schema(), "json")
+
+
+COMMANDS = (discover, render, schema)

@@ -1,0 +1,56 @@
+"""Options that several commands share."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+F = TypeVar("F", bound=Callable[..., Any])
+_FILE = click.Path(dir_okay=False, allow_dash=True, readable=False)
+
+
+def _together(*options: Callable[[F], F]) -> Callable[[F], F]:
+    def decorate(command: F) -> F:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def cluster(command: F) -> F:
+    return _together(
+        click.option(
+            "--kubeconfig", type=click.Path(dir_okay=False), help="As in kubectl; else KUBECONFIG or ~/.kube/config."
+        ),
+        click.option("--context", help="The kubeconfig's context to use."),
+    )(command)
+
+
+def stack_file(*, required: bool = False) -> Callable[[F], F]:
+    return _together(
+        click.option("-f", "--file", type=_FILE, required=required, help="A Pulumi.<stack>.yaml; - is standard input."),
+        click.option("--stack", help="The stack's name; else it comes from the file's name."),
+        click.option("--project", help="The project's name; else it comes from the nearest Pulumi.yaml."),
+    )
+
+
+def facts_file(command: F) -> F:
+    return click.option("--facts", type=_FILE, help="The output of `discover -o json`, in place of a cluster.")(command)
+
+
+def analysed(command: F) -> F:
+    """What to analyse: a stack file, manifests, or else the live cluster."""
+    return _together(
+        stack_file(),
+        click.option(
+            "-m", "--manifests", type=click.Path(allow_dash=True), multiple=True, help="A file, a folder, or -."
+        ),
+        click.option("-n", "--namespace", default="default", help="The namespace of manifests that name none."),
+        facts_file,
+        cluster,
+    )(command)
+
+
+def output(*forms: str) -> Callable[[F], F]:
+    return click.option("-o", "--output", type=click.Choice(forms), default=forms[0], show_default=True)

@@ -1,0 +1,167 @@
+"""From command-line options to a stack, a cluster, or a world to analyse."""
+
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from pulumi_podfence.analysis.loading import flatten, load
+from pulumi_podfence.analysis.stack_world import stack_world
+from pulumi_podfence.analysis.world import World
+from pulumi_podfence.discovery.client import Cluster
+from pulumi_podfence.discovery.kubeconfig import Connection
+from pulumi_podfence.discovery.lookups import discover
+from pulumi_podfence.discovery.workloads import read_objects
+from pulumi_podfence.drift.preflight import Preflight
+from pulumi_podfence.model.documents import MAX_BYTES, read_documents, read_mapping
+from pulumi_podfence.model.errors import InputError
+from pulumi_podfence.model.facts import CLUSTER_KEYS, Facts
+from pulumi_podfence.model.files import StackFile, read_facts
+from pulumi_podfence.model.names import Owner
+from pulumi_podfence.model.objects import Manifest, labels_of
+from pulumi_podfence.model.settings import ClusterSettings
+from pulumi_podfence.model.stack import Stack
+from pulumi_podfence.policies.build import Built
+from pulumi_podfence.policies.plan import Plan, plan_stack
+
+Placed = list[tuple[Manifest, str]]
+STACK_FILE = re.compile(r"Pulumi\.(.+)\.(ya?ml|json)")
+
+
+def read(path: str) -> bytes:
+    try:
+        if path == "-":
+            return sys.stdin.buffer.read(MAX_BYTES + 1)
+        with open(path, "rb") as file:
+            return file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}; give a readable file") from None
+
+
+def _files(path: str) -> list[str]:
+    if not Path(path).is_dir():
+        return [path]
+    found = (item for item in sorted(Path(path).rglob("*")) if item.suffix.lower() in (".yaml", ".yml", ".json"))
+    return [
+        str(item)
+        for item in found
+        if item.is_file() and not any(part.startswith(".") for part in item.relative_to(path).parts)
+    ]
+
+
+def read_manifests(paths: Sequence[str]) -> Placed:
+    def objects(file: str) -> Iterator[tuple[Manifest, str]]:
+        for document in read_documents(read(file), "stdin" if file == "-" else file, line_depth=0):
+            yield from flatten(document.data, document.place(()))
+
+    if not (found := [item for path in paths for file in _files(path) for item in objects(file)]):
+        raise InputError(
+            f"no Kubernetes objects in {', '.join(paths)}; give manifests with -m, or a stack file with -f"
+        )
+    return found
+
+
+@dataclass
+class Sources:
+    file: str | None = None
+    stack: str | None = None
+    project: str | None = None
+    manifests: Sequence[str] = ()
+    namespace: str = "default"
+    facts: str | None = None
+    kubeconfig: str | None = None
+    context: str | None = None
+
+    def __post_init__(self) -> None:
+        if [self.file, self.facts, *self.manifests].count("-") > 1:
+            raise InputError("standard input can be read only once; give the other input as a file")
+
+    @cached_property
+    def cluster(self) -> Cluster:
+        connection = Connection(self.kubeconfig, self.context)
+        if self.file:  # Reach the cluster that the stack's default provider would.
+            stated = [self.stack_file.config.get(f"kubernetes:{key}") for key in ("kubeconfig", "context", "cluster")]
+            if not self.kubeconfig and not all(isinstance(value, str | None) for value in stated):
+                raise InputError("the stack's kubernetes: settings are encrypted; give --kubeconfig")
+            if not self.kubeconfig:
+                connection = Connection(stated[0], self.context or stated[1], None if self.context else stated[2])
+        connection.select()
+        return Cluster(connection)
+
+    @cached_property
+    def given_facts(self) -> Facts | None:
+        return read_facts(read(self.facts), self.facts) if self.facts else None
+
+    @cached_property
+    def owner(self) -> Owner:
+        path = Path(self.file or "-").absolute()
+        named = STACK_FILE.fullmatch(path.name)
+        project = self.project
+        for candidate in () if project else (folder / "Pulumi.yaml" for folder in path.parents):
+            if candidate.is_file():
+                project = str(read_mapping(read(str(candidate)), str(candidate)).data.get("name", ""))
+                break
+        return Owner(
+            project or "podfence", self.stack or (named[1] if named else "default" if self.file == "-" else path.stem)
+        )
+
+    @cached_property
+    def stack_file(self) -> StackFile:
+        return StackFile.read(read(self.file or "-"), self.file or "-", self.owner.project)
+
+    @cached_property
+    def intent(self) -> Stack:
+        return self.stack_file.stack() if self.file else Stack()
+
+    @cached_property
+    def plans(self) -> list[Plan]:
+        with self.stack_file.locating():
+            return plan_stack(self.intent, self.owner)
+
+    @cached_property
+    def preflight(self) -> Preflight:
+        """With --facts there is no cluster, unless one is named: then it still supplies the memory."""
+        facts, settings = self.given_facts, self.intent.cluster
+        online = facts is None or self.kubeconfig or self.context
+        return Preflight(self.owner, settings, self.cluster if online else None, facts)
+
+    def build(self, *, writing: bool) -> Built:
+        plans = self.plans
+        with self.stack_file.locating():
+            return self.preflight.build(plans, self.intent.expect, writing=writing)
+
+    @cached_property
+    def _live(self) -> tuple[Placed, list[str], Facts]:
+        settings = ClusterSettings()
+        objects, warnings = read_objects(self.cluster)
+        return (
+            [(made, "") for made in objects],
+            warnings,
+            self.given_facts or discover(self.cluster, CLUSTER_KEYS, settings),
+        )
+
+    def live_world(self) -> World:
+        objects, warnings, known = self._live
+        world = load(objects, known)
+        world.warnings += warnings
+        return world
+
+    def world(self, *, over_live: bool = False) -> World:
+        """What the options name. `over_live` is the cluster as it would be with that applied."""
+        extra = read_manifests(self.manifests) if self.manifests else []
+        if not self.file and not extra:
+            return self.live_world()
+        live, _, known = self._live if over_live else ([], [], self.given_facts or Facts())
+        if not self.file:
+            return load([*live, *extra], known, None, self.namespace)
+        self.plans  # noqa: B018 - faults in the file come before any request
+        self.preflight.look_up(set(CLUSTER_KEYS))
+        built = self.build(writing=False)
+        kept = [made for made, _ in live if not (made["kind"] == "NetworkPolicy" and self.owner.owns(labels_of(made)))]
+        around = kept or [*self.preflight.namespaces(), *self.preflight.foreign(built)]
+        places = {policy.ref: self.stack_file.place(plan.path) for plan in built.plans for policy in plan.policies}
+        world = stack_world(built, self.intent.cluster, [*around, *(made for made, _ in extra)], places=places)
+        world.warnings += built.warnings
+        return world

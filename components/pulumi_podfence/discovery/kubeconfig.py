@@ -1,0 +1,86 @@
+"""Choose a cluster and a user from kubeconfig files, by kubectl's rules."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from pulumi_podfence.model.errors import InputError, Unavailable
+from pulumi_podfence.model.text import suggestion
+
+_SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+_FILE_KEYS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
+_Section = dict[str, dict[str, Any]]
+
+
+def _entries(config: dict[str, Any], kind: str, folder: Path) -> _Section:
+    """One section by name. Paths are relative to the file that holds them."""
+    found = {}
+    for item in config.get(kind + "s") or ():
+        body = {key: value for key, value in (item.get(kind) or {}).items() if value not in (None, "")}
+        body |= {key: str(folder / body[key]) for key in _FILE_KEYS if key in body}
+        if os.sep in body.get("exec", {}).get("command", ""):
+            body["exec"]["command"] = str(folder / body["exec"]["command"])
+        found[str(item.get("name", ""))] = body
+    return found
+
+
+def _pick(section: _Section, name: str, kind: str) -> dict[str, Any]:
+    if name not in section:
+        raise InputError(f"the kubeconfig has no {kind} {name!r}; {suggestion(name, section)}")
+    return section[name]
+
+
+@dataclass(frozen=True)
+class Connection:
+    """How to find a cluster. As for Pulumi's provider, `kubeconfig` is a path or the file's contents."""
+
+    kubeconfig: str | None = field(default=None, repr=False)
+    context: str | None = None
+    cluster: str | None = None
+
+    def _sources(self) -> list[tuple[str, Path, bytes]]:
+        given = self.kubeconfig
+        if given and ("\n" in given or given.lstrip().startswith("{")):
+            return [("the kubeconfig", Path.cwd(), given.encode())]
+        listed = (given or os.environ.get("KUBECONFIG") or "~/.kube/config").split(os.pathsep)
+        paths = [Path(item).expanduser().absolute() for item in listed if item]
+        try:
+            found = [(str(path), path.parent, path.read_bytes()) for path in paths if path.exists()]
+        except OSError as error:
+            raise InputError(f"cannot read the kubeconfig: {error.strerror}; give a readable file") from None
+        if given and not found:
+            # The value is not quoted, in case it is a mangled kubeconfig and not a path.
+            raise InputError("the kubeconfig file that was given does not exist; correct its path")
+        return found
+
+    def select(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The cluster and user entries. Among several files, the first to set something wins."""
+        merged: dict[str, _Section] = {"cluster": {}, "context": {}, "user": {}}
+        current = self.context
+        for name, folder, content in self._sources():
+            try:
+                config = yaml.safe_load(content) or {}
+                for kind in merged:
+                    merged[kind] = _entries(config, kind, folder) | merged[kind]
+                current = current or config.get("current-context")
+            except (yaml.YAMLError, AttributeError, TypeError):
+                # The parser's message would quote the file, which holds credentials.
+                raise InputError(f"{name} is not a valid kubeconfig; `kubectl config view` shows why") from None
+        if not current and not self.cluster:
+            return self._in_cluster()
+        context = _pick(merged["context"], str(current), "context") if current else {}
+        cluster = _pick(merged["cluster"], str(self.cluster or context.get("cluster", "")), "cluster")
+        if "server" not in cluster:
+            raise InputError("the kubeconfig's cluster has no server; add one")
+        return cluster, merged["user"].get(str(context.get("user", "")), {})
+
+    def _in_cluster(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        host = os.environ.get("KUBERNETES_SERVICE_HOST")
+        if self.kubeconfig or not host or not (_SERVICE_ACCOUNT / "token").exists():
+            raise Unavailable("no cluster is configured; give a kubeconfig with a current context, or name a context")
+        server = f"https://{f'[{host}]' if ':' in host else host}:{os.environ.get('KUBERNETES_SERVICE_PORT', '443')}"
+        cluster = {"server": server, "certificate-authority": str(_SERVICE_ACCOUNT / "ca.crt")}
+        return cluster, {"tokenFile": str(_SERVICE_ACCOUNT / "token")}

@@ -1,0 +1,95 @@
+"""Look facts up by key, all at once."""
+
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
+from functools import partial
+from typing import NamedTuple
+
+from pulumi_podfence.discovery import addons, background, ranges, services
+from pulumi_podfence.discovery.client import Cluster
+from pulumi_podfence.discovery.reader import Reader
+from pulumi_podfence.model import facts
+from pulumi_podfence.model.errors import PodfenceError
+from pulumi_podfence.model.facts import Fact, Facts
+from pulumi_podfence.model.fields import check_host
+from pulumi_podfence.model.settings import ClusterSettings
+
+_SOURCES: dict[str, Callable[[Reader], Fact]] = {
+    facts.ENDPOINTS: services.api_server_endpoints,
+    facts.CLUSTER_IPS: services.api_server_cluster_ips,
+    facts.API_PORTS: services.api_server_ports,
+    facts.DNS: addons.dns,
+    facts.CNI: addons.cni,
+    facts.NODES: ranges.node_addresses,
+    facts.POD_CIDRS: ranges.pod_cidrs,
+    facts.SERVICE_CIDRS: ranges.service_cidrs,
+    facts.IP_FAMILIES: ranges.ip_families,
+}
+
+
+class Question(NamedTuple):
+    """A fact's key, with the settings that its answer depends on: stacks may resolve one name differently."""
+
+    key: str
+    resolvers: tuple[str, ...] = ()
+    pinned: tuple[str, ...] = ()
+
+    @staticmethod
+    def of(key: str, settings: ClusterSettings) -> "Question":
+        if not facts.depends_on_vantage(key):
+            return Question(key)
+        pinned = settings.given().get(facts.HOST + key.partition(":")[2])
+        return Question(key, tuple(settings.resolvers), tuple(sorted(pinned.values)) if pinned else ())
+
+
+def _resolved(reader: Reader, name: str, resolvers: tuple[str, ...]) -> Fact:
+    from pulumi_podfence.discovery.resolver import resolve  # dnspython is slow to import, and often not needed
+
+    return reader.once((name, resolvers), lambda: resolve(name, resolvers))
+
+
+def _answer(reader: Reader, question: Question) -> Fact:
+    key, subject = question.key, question.key.partition(":")[2]
+    if key.startswith(facts.HOST):
+        return _resolved(reader, subject, question.resolvers)
+    if key.startswith(facts.SERVICE):
+        return services.service_fact(reader, subject)
+    if key.startswith(facts.BACKENDS):
+        try:
+            name = check_host(subject)
+        except ValueError:
+            return services.backends(reader, [subject])
+        return services.backends(reader, question.pinned or _resolved(reader, name, question.resolvers).values)
+    return _SOURCES[key](reader)
+
+
+def _outcome(reader: Reader, question: Question) -> Fact | str:
+    try:
+        return _answer(reader, question)
+    except PodfenceError as error:
+        return str(error)
+    except (ValueError, KeyError, TypeError) as error:
+        return f"the cluster holds a value that podfence cannot read: {error}"
+
+
+def ask(cluster: Cluster, questions: Iterable[Question]) -> dict[Question, Future[Fact | str]]:
+    """Start the lookups. Each gives a fact, or the reason why there is none."""
+    reader = Reader(cluster)
+    return {question: background.start(partial(_outcome, reader, question)) for question in questions}
+
+
+def as_facts(outcomes: Iterable[tuple[Question, Fact | str]]) -> Facts:
+    found = Facts()
+    for question, outcome in outcomes:
+        if isinstance(outcome, Fact):
+            found.known[question.key] = outcome
+        else:
+            found.failed[question.key] = outcome
+    return found
+
+
+def discover(cluster: Cluster, keys: Iterable[str], settings: ClusterSettings) -> Facts:
+    """These facts, but for those that the settings give, which are not looked up."""
+    given = settings.given()
+    asked = ask(cluster, [Question.of(key, settings) for key in set(keys) - given.keys()])
+    return as_facts((question, answer.result()) for question, answer in asked.items()).overridden(given)

@@ -1,0 +1,75 @@
+"""The reads of one round of discovery. Each is made once, however many facts use it."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+from pulumi_podfence.discovery import background
+from pulumi_podfence.discovery.client import NODES, ApiError, Cluster, Kind
+from pulumi_podfence.model.objects import Manifest, Ref, dig, labels_of
+
+T = TypeVar("T")
+
+
+def node_summary(node: Manifest) -> Manifest:
+    """All that discovery needs of a node, whose status is large and changes often."""
+    listed = dig(node, "status", "addresses") or ()
+    return {
+        "addresses": sorted((item["type"], item["address"]) for item in listed if item["type"].endswith("IP")),
+        "podCidrs": dig(node, "spec", "podCIDRs") or list(filter(None, [dig(node, "spec", "podCIDR")])),
+        "eksAutoMode": labels_of(node).get("eks.amazonaws.com/compute-type") == "auto",
+    }
+
+
+class Reader:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._lock = threading.Lock()
+        self._reads: dict[object, Future[Any]] = {}
+
+    def once(self, key: object, read: Callable[[], T]) -> T:
+        with self._lock:
+            if key not in self._reads:
+                self._reads[key] = background.start(read)
+        answer: T = self._reads[key].result()
+        return answer
+
+    def get(self, kind: Kind, namespace: str, name: str) -> Manifest | None:
+        return self.once((kind, namespace, name), lambda: self._cluster.get(kind, Ref(namespace, name)))
+
+    def items(self, kind: Kind, namespace: str = "", labels: str = "") -> list[Manifest]:
+        return self.once((kind, namespace, None, labels), lambda: list(self._cluster.items(kind, namespace, labels)))
+
+    def nodes(self) -> list[Manifest]:
+        return self.once(NODES, lambda: [node_summary(node) for node in self._cluster.items(NODES)])
+
+    def serves(self, kind: Kind) -> bool:
+        """Whether the API server has this kind. Every user may ask that."""
+        group = self.get(Kind(kind.api_version, ""), "", "")
+        return any(item["name"] == kind.plural for item in dig(group, "resources") or ())
+
+
+class Extras:
+    """Reads that add to a fact but are not needed for it. If one is forbidden, the fact is only partial."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+        self.refused: list[ApiError] = []
+
+    def attempt(self, read: Callable[[], T], kind: Kind | None = None) -> T | None:
+        try:
+            return read()
+        except ApiError as error:
+            if error.status != 403:
+                raise
+            # Authorization comes first, so a kind that does not exist is forbidden too.
+            if kind is None or self._reader.serves(kind):
+                self.refused.append(error)
+            return None
+
+    def get(self, kind: Kind, namespace: str, name: str) -> Manifest | None:
+        return self.attempt(lambda: self._reader.get(kind, namespace, name), kind)
+
+    def items(self, kind: Kind, namespace: str = "") -> list[Manifest]:
+        return self.attempt(lambda: self._reader.items(kind, namespace), kind) or []

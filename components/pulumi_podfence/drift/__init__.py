@@ -1,0 +1,1 @@
+"""Compare the cluster with what its policies should be, and put it right."""

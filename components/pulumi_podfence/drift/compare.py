@@ -1,0 +1,171 @@
+"""One live policy against what it should be. Nothing here touches the cluster."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import NamedTuple
+
+from pulumi_podfence.drift import findings as kinds
+from pulumi_podfence.drift.findings import Finding, describe_edit, describe_move
+from pulumi_podfence.drift.snapshot import is_going
+from pulumi_podfence.model import facts, names
+from pulumi_podfence.model.facts import Facts
+from pulumi_podfence.model.names import Owner
+from pulumi_podfence.model.objects import Manifest, Ref, annotations_of, labels_of
+from pulumi_podfence.policies import manifests, memory
+from pulumi_podfence.policies.compiler import Compiled, Compiler
+from pulumi_podfence.policies.recipe import Unreadable, read_recipe
+
+_IDENTITY = (names.PROJECT, names.STACK, names.COMPONENT)
+_describe_move = lru_cache(maxsize=64)(describe_move)
+
+
+class Intent(NamedTuple):
+    """What a policy is meant to be: from its own annotations, a last good copy, or a Pulumi program."""
+
+    rules: str
+    labels: Mapping[str, str]
+    inventory: str
+    addresses: str = ""
+
+    @staticmethod
+    def of(policy: Manifest, inventory: Manifest | None = None) -> "Intent":
+        """Labels that the policy has lost come from the inventory that lists it."""
+        stored, own = annotations_of(policy), labels_of(policy)
+        if inventory and Owner.of(own) in (None, Owner.of(labels_of(inventory))):
+            own = own | labels_of(inventory)
+        labels = {key: own[key] for key in _IDENTITY if key in own}
+        return Intent(
+            stored.get(names.RULES, ""), labels, stored.get(names.INVENTORY, ""), stored.get(names.ADDRESSES, "")
+        )
+
+    def check(self) -> None:
+        read_recipe(self.rules)
+        memory.read_memory(self.addresses)
+
+
+class Subject(NamedTuple):
+    ref: Ref
+    live: Manifest | None
+    # None for a missing policy of which there is no copy.
+    intent: Intent | None
+    companion: Manifest | None = None
+    inventory: Manifest | None = None
+
+    @property
+    def labels(self) -> Mapping[str, str]:
+        return self.intent.labels if self.intent and self.intent.labels else labels_of(self.inventory or {})
+
+
+@dataclass
+class Step:
+    """The findings about one policy, and the writes that would repair it."""
+
+    subject: Subject
+    findings: list[Finding] = field(default_factory=list)
+    wanted: Manifest | None = None
+    write: bool = False
+    companion: Manifest | None = None
+    write_companion: bool = False
+    due: float | None = None
+
+    @property
+    def writes(self) -> bool:
+        return self.write or self.write_companion
+
+    def find(self, kind: str, message: str, wanted: Manifest | None = None, live: Manifest | None = None) -> "Step":
+        self.findings.append(Finding(kind, self.subject.ref, message, wanted, live))
+        return self
+
+
+def is_paused(policy: Manifest) -> bool:
+    return annotations_of(policy).get(names.PAUSED, "false").lower() != "false"
+
+
+@lru_cache(maxsize=64)
+def _as_remembered(rules: str, addresses: str) -> Compiled:
+    return Compiler(Facts(), 0).compile(rules, addresses)
+
+
+def _metadata_edits(wanted: Manifest, live: Manifest) -> list[str]:
+    edits = []
+    for what, read in (("label", labels_of), ("annotation", annotations_of)):
+        differing = sorted(key for key, _ in read(wanted).items() - read(live).items() if key != names.ADDRESSES)
+        edits += [f"its {what} {key} was changed or removed" for key in differing]
+    return edits
+
+
+def _compare(step: Step, live: Manifest, wanted: Manifest, intent: Intent, compiled: Compiled) -> None:
+    stored = annotations_of(live).get(names.ADDRESSES, "")
+    moved = compiled.addresses != stored
+    # An edit is a difference from what the policy's own memory gives, whatever has moved since.
+    before = _as_remembered(intent.rules, stored) if moved else compiled
+    base = compiled.spec if before.missing else before.spec
+    edits = [] if base == live["spec"] else list(describe_edit(base, live["spec"])) or ["its spec was edited"]
+    if edits := edits + _metadata_edits(wanted, live):
+        step.find(kinds.EDITED, "; ".join(edits), base, live["spec"])
+    if moved:
+        step.find(kinds.MOVED, _describe_move(stored, compiled.addresses), compiled.spec, base)
+    step.write = moved or bool(edits)
+
+
+def _compare_companion(step: Step, spec: Manifest | None) -> None:
+    live, step.companion = step.subject.companion, spec
+    if spec and (not live or is_going(live)):
+        step.find(kinds.DELETED, "its CiliumNetworkPolicy is missing", spec).findings[-1].traffic = ["closes"]
+    elif spec and live and (live.get("spec") != spec or live.get("specs")):
+        step.find(
+            kinds.EDITED,
+            "its CiliumNetworkPolicy differs",
+            spec,
+            (live.get("spec") or {}) | {key: live[key] for key in live.keys() & {"specs"}},
+        )
+    elif live and not spec:
+        step.find(kinds.UNWANTED, "its CiliumNetworkPolicy is no longer needed")
+    else:
+        return
+    step.write_companion = True
+
+
+def examine(subject: Subject, compiler: Compiler) -> Step:
+    ref, live, intent = subject[:3]
+    step = Step(subject)
+    if live and is_going(live):
+        return step
+    if intent is None:
+        return step.find(
+            kinds.DELETED, "was deleted, and there is no copy; run `pulumi up --refresh` or apply it again"
+        )
+    stored = Intent.of(live) if live else intent
+    if live and not stored.rules and not Owner.of(labels_of(live)):
+        return step.find(kinds.UNREADABLE, "has lost podfence's labels and annotations; delete it and deploy again")
+    if live and Owner.of(labels_of(live)) not in (None, Owner.of(intent.labels)):
+        return step.find(kinds.UNREADABLE, "is labelled as another stack's; restore its labels or remove it here")
+    try:
+        stored.check()
+        compiled = compiler.compile(intent.rules, stored.addresses, stored.rules)
+    except Unreadable as error:
+        return step.find(
+            kinds.UNREADABLE,
+            f"{error}, so it is left alone; {'upgrade podfence' if error.newer else 'deploy it again with `pulumi up --refresh`'}",
+        )
+    for key, why in sorted((compiled.missing | compiled.remembered).items()):
+        if not facts.is_optional(key):
+            step.findings.append(Finding(kinds.UNCHECKED, Ref("", ""), f"could not check {key}: {why}"))
+    if compiled.missing:
+        return step if live else step.find(kinds.DELETED, "was deleted")
+    step.due = compiled.due
+    step.wanted = manifests.network_policy(ref, intent.labels, intent.inventory, intent.rules, compiled)
+    if live:
+        _compare(step, live, step.wanted, intent, compiled)
+    else:
+        step.find(kinds.DELETED, "was deleted", compiled.spec).write = True
+    _compare_companion(step, compiled.companion)
+    for direction, _ in compiled.emptied:
+        step.find(kinds.EMPTIED, f"an {direction} rule now names only closed addresses, and allows nothing")
+    if read_recipe(intent.rules).suspends:
+        step.find(kinds.UNENFORCED, f"{intent.labels.get(names.COMPONENT, 'this component')} is not enforced yet")
+    if live and is_paused(live):
+        step.find(kinds.PAUSED, f"its repair is paused by the annotation {names.PAUSED}")
+        step.write = step.write_companion = False
+    return step

@@ -1,0 +1,110 @@
+"""What a drift check finds, in words and as data."""
+
+import difflib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+import yaml
+
+from pulumi_podfence.analysis.effect import effect
+from pulumi_podfence.analysis.policy import Policy
+from pulumi_podfence.model.objects import DIRECTIONS, Manifest, Ref, isolated_directions
+from pulumi_podfence.model.text import brief
+from pulumi_podfence.policies import memory
+
+MOVED, EDITED, DELETED, UNWANTED = "moved", "edited", "deleted", "unwanted"
+REPAIRABLE = (MOVED, EDITED, DELETED, UNWANTED)
+UNDONE, UNREADABLE, EMPTIED, UNCHECKED = "undone", "unreadable", "emptied", "unchecked"
+# These are reported, but are what somebody asked for.
+UNENFORCED, PAUSED = "unenforced", "paused"
+NOTICES = (UNENFORCED, PAUSED)
+KINDS = (*REPAIRABLE, UNDONE, UNREADABLE, EMPTIED, UNCHECKED, *NOTICES)
+
+
+@dataclass
+class Finding:
+    kind: str
+    ref: Ref
+    message: str
+    # The specs as they should be and as they are, where the finding is about a difference.
+    wanted: Manifest | None = None
+    live: Manifest | None = None
+    traffic: list[str] = field(default_factory=list)
+    repaired: bool = False
+
+    def __str__(self) -> str:
+        what = f" [{' and '.join(self.traffic)} traffic]" if self.traffic else ""
+        return f"{self.ref}: {self.message}{what}".lstrip(": ")
+
+    def diff(self) -> str:
+        if self.wanted is None:
+            return ""
+        wanted, live = (yaml.safe_dump(spec).splitlines() if spec else [] for spec in (self.wanted, self.live))
+        return "\n".join(difflib.unified_diff(wanted, live, "wanted", "live", lineterm="", n=2))
+
+    def data(self) -> Manifest:
+        where = {"kind": self.kind, "namespace": self.ref.namespace, "name": self.ref.name}
+        return where | {
+            "message": self.message,
+            "traffic": self.traffic,
+            "diff": self.diff(),
+            "repaired": self.repaired,
+        }
+
+
+def judge_traffic(findings: Iterable[Finding], policies: dict[Ref, Manifest]) -> None:
+    """Say of each difference whether it opens or closes traffic."""
+
+    def parse(ref: Ref, spec: Manifest) -> Policy:
+        return Policy.parse({"metadata": ref._asdict(), "spec": spec})
+
+    by_namespace: dict[str, list[Ref]] = {}
+    for ref in policies:
+        by_namespace.setdefault(ref.namespace, []).append(ref)
+    moves: dict[tuple[int, str], list[str]] = {}
+    for found in findings:
+        if not found.wanted or "podSelector" not in found.wanted:
+            continue
+        # One move looks the same in every policy that was compiled alike.
+        key = (id(found.wanted), found.message if found.kind == MOVED else str(found.ref))
+        if key not in moves:
+            near = [parse(ref, policies[ref]["spec"]) for ref in by_namespace.get(found.ref.namespace, ())]
+            moves[key] = effect(
+                parse(found.ref, found.wanted), parse(found.ref, found.live) if found.live else None, near
+            )
+        found.traffic = moves[key]
+
+
+def describe_move(before: str, after: str) -> str:
+    old, new = memory.read_memory(before), memory.read_memory(after)
+    was, now = memory.values(old, with_retired=False), memory.values(new, with_retired=False)
+    listed, kept = memory.values(old), memory.values(new)
+    none: frozenset[str] = frozenset()
+    parts = []
+    for key in sorted(was.keys() | now.keys()):
+        gone = was.get(key, none) - now.get(key, none)
+        changes = {
+            "new": now.get(key, none) - was.get(key, none),
+            "gone": gone,
+            "past its grace": listed.get(key, none) - kept.get(key, none) - gone,
+        }
+        if words := [f"{brief(sorted(values))} is {word}" for word, values in changes.items() if values]:
+            parts.append(f"{key}: {', '.join(words)}")
+    return f"addresses moved ({'; '.join(parts) or 'they are not recorded'})"
+
+
+def describe_edit(wanted: Manifest, live: Manifest) -> Iterator[str]:
+    if wanted["podSelector"] != live.get("podSelector"):
+        yield "its pod selector was changed"
+    for direction in DIRECTIONS:
+        should, does = (direction in isolated_directions(spec) for spec in (wanted, live))
+        ours, theirs = wanted.get(direction) or [], live.get(direction) or []
+        extra, lost = [rule for rule in theirs if rule not in ours], [rule for rule in ours if rule not in theirs]
+        if should != does:
+            yield f"{direction} was {'added' if does else 'removed'} as a direction"
+        elif extra and lost:
+            yield f"an {direction} rule was edited"
+        elif extra:
+            yield f"an {'allow-all ' if {} in extra else ''}{direction} rule was appended"
+        elif ours != theirs:
+            yield f"an {direction} rule was {'removed' if lost else 'moved or repeated'}"

@@ -1,0 +1,98 @@
+"""What the watcher remembers between passes, so that it can put policies back and never fights another writer."""
+
+import threading
+import time
+from collections.abc import Container
+
+from pulumi_podfence.discovery.lookups import Question
+from pulumi_podfence.drift.compare import Intent, is_paused
+from pulumi_podfence.model import facts, names
+from pulumi_podfence.model.facts import Fact
+from pulumi_podfence.model.objects import Manifest, Ref, annotations_of
+from pulumi_podfence.policies import memory
+from pulumi_podfence.policies.manifests import listed_in
+from pulumi_podfence.policies.recipe import Unreadable, read_recipe
+
+_HOUR = 3600.0
+
+
+class History:
+    def __init__(self, vantage: str) -> None:
+        self._vantage = vantage
+        self._lock = threading.Lock()
+        self._copies: dict[Ref, Intent] = {}
+        self._deleted: set[Ref] = set()
+        # When each policy was last taken off an inventory. Listing it again does not bring it back.
+        self._unlisted: dict[Ref, float] = {}
+        # The memory that this watcher last wrote on each policy, and when someone else last changed it.
+        self._written: dict[Ref, str] = {}
+        self._changed_at: dict[Ref, float] = {}
+        # Addresses that this watcher retired and another then listed again, and since when.
+        self._contested: dict[Ref, dict[tuple[str, str], float]] = {}
+
+    def writing(self, ref: Ref, addresses: str) -> None:
+        with self._lock:
+            self._written[ref] = addresses
+
+    def policy_deleted(self, ref: Ref) -> None:
+        with self._lock:
+            self._deleted.add(ref)
+
+    def policy_changed(self, old: Manifest | None, new: Manifest) -> None:
+        ref, intent = Ref.of(new), Intent.of(new)
+        before = annotations_of(old).get(names.ADDRESSES, "") if old else None
+        with self._lock:
+            self._deleted.discard(ref)
+            try:
+                intent.check()
+            except Unreadable as error:
+                if error.newer:
+                    self._copies.pop(ref, None)
+                return
+            # Deleting the allow-all is how a fence is closed, so that one is never put back.
+            if is_paused(new) or read_recipe(intent.rules).suspends:
+                self._copies.pop(ref, None)
+            elif names.STACK in intent.labels and names.PROJECT in intent.labels:
+                self._copies[ref] = intent
+            if intent.addresses not in (before, self._written.get(ref)):
+                self._changed_at[ref] = time.monotonic()
+                self._note_contest(ref, self._written.pop(ref, ""), intent.addresses)
+
+    def _note_contest(self, ref: Ref, ours: str, theirs: str) -> None:
+        now_listed = memory.read_memory(theirs)
+        for slot, entry in now_listed.items():
+            key = memory.key_of(slot)
+            mine = memory.read_memory(ours).get(slot)
+            if mine and facts.depends_on_vantage(key) and slot == memory.slot(key, self._vantage):
+                for value in entry.current - mine.current:
+                    self._contested.setdefault(ref, {})[key, value] = time.monotonic()
+
+    def inventory_changed(self, old: Manifest, new: Manifest | None) -> None:
+        with self._lock:
+            for ref in listed_in(old) - (listed_in(new) if new else set()):
+                if (copy := self._copies.get(ref)) and copy.inventory == str(Ref.of(old)):
+                    self._unlisted[ref] = time.monotonic()
+
+    def copies(self, listed: Container[Ref]) -> dict[Ref, Intent]:
+        """The last good copies that may be put back. What is known of policies that are gone for good is dropped."""
+        now = time.monotonic()
+        with self._lock:
+            for ref in [ref for ref in self._deleted if ref in self._unlisted or ref not in listed]:
+                self._deleted.remove(ref)
+                for known in (self._copies, self._unlisted, self._written, self._changed_at, self._contested):
+                    known.pop(ref, None)
+            self._unlisted = {ref: at for ref, at in self._unlisted.items() if now - at < _HOUR}
+            return dict(self._copies)
+
+    def changed_at(self, ref: Ref) -> float:
+        return self._changed_at.get(ref, 0.0)
+
+    def with_contested(self, ref: Ref, question: Question, answer: Fact | str) -> Fact | str:
+        """An answer, with the addresses that another watcher in this vantage still sees. They stay for an hour."""
+        if ref not in self._contested or not isinstance(answer, Fact):
+            return answer
+        with self._lock:
+            held = self._contested.get(ref, {})
+            for item in [item for item, since in held.items() if time.monotonic() - since > _HOUR]:
+                del held[item]
+            return answer._replace(values=answer.values | {value for key, value in held if key == question.key})

@@ -1,0 +1,63 @@
+"""The live objects that a deployment or a drift check reads."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+
+from pulumi_podfence.discovery import background
+from pulumi_podfence.discovery.client import CILIUM_POLICIES, CONFIG_MAPS, NETWORK_POLICIES, ApiError, Cluster, Kind
+from pulumi_podfence.discovery.reader import Reader
+from pulumi_podfence.model import names
+from pulumi_podfence.model.objects import Manifest, Ref
+from pulumi_podfence.policies.manifests import listed_in
+
+Objects = dict[Ref, Manifest]
+
+
+def by_ref(items: Iterable[Manifest]) -> Objects:
+    return {Ref.of(item): item for item in items}
+
+
+def is_going(live: Manifest) -> bool:
+    return bool(live["metadata"].get("deletionTimestamp"))
+
+
+def list_all(
+    cluster: Cluster, kind: Kind, namespaces: Collection[str], labels: str = "", *, bare: bool = False
+) -> Objects:
+    """One list for the whole cluster; where that is forbidden, one for each of the namespaces that matter."""
+    try:
+        return by_ref(cluster.items(kind, "", labels, bare=bare))
+    except ApiError as error:
+        if error.status != 403 or not namespaces:
+            raise
+    return by_ref(
+        item for namespace in sorted(namespaces) for item in cluster.items(kind, namespace, labels, bare=bare)
+    )
+
+
+def read_companions(cluster: Cluster, namespaces: Collection[str]) -> Objects:
+    served = Reader(cluster).serves(CILIUM_POLICIES)
+    return list_all(cluster, CILIUM_POLICIES, namespaces, names.STACK) if served else {}
+
+
+@dataclass
+class Snapshot:
+    policies: Objects = field(default_factory=dict)
+    inventories: Objects = field(default_factory=dict)
+    companions: Objects = field(default_factory=dict)
+
+    @staticmethod
+    def read(cluster: Cluster, namespaces: Collection[str] = (), *, inventories: bool = True) -> "Snapshot":
+        companions = background.start(lambda: read_companions(cluster, namespaces))
+        listed = background.start(
+            lambda: list_all(cluster, CONFIG_MAPS, namespaces, names.INVENTORY, bare=True) if inventories else {}
+        )
+        return Snapshot(list_all(cluster, NETWORK_POLICIES, namespaces), listed.result(), companions.result())
+
+    def listings(self) -> dict[Ref, dict[str, Manifest]]:
+        """For each listed policy, the inventories that list it, by their `namespace/name`."""
+        found: dict[Ref, dict[str, Manifest]] = {}
+        for ref, inventory in self.inventories.items():
+            for policy in () if is_going(inventory) else listed_in(inventory):
+                found.setdefault(policy, {})[str(ref)] = inventory
+        return found

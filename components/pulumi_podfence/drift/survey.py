@@ -1,0 +1,152 @@
+"""One pass over a cluster: `drift check`, `drift repair`, and the guard inside Pulumi."""
+
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+from pulumi_podfence.analysis.effect import OPENS, undoing
+from pulumi_podfence.analysis.loading import remembered_view
+from pulumi_podfence.analysis.policy import Policy
+from pulumi_podfence.discovery.client import CILIUM_POLICIES, NETWORK_POLICIES, ApiError, Cluster
+from pulumi_podfence.discovery.lookups import Question, as_facts, ask
+from pulumi_podfence.drift import findings as kinds
+from pulumi_podfence.drift.compare import Intent, Step, Subject, examine
+from pulumi_podfence.drift.findings import Finding, judge_traffic
+from pulumi_podfence.drift.snapshot import Snapshot, is_going
+from pulumi_podfence.drift.writer import WRITERS, perform
+from pulumi_podfence.model import names
+from pulumi_podfence.model.errors import Unavailable
+from pulumi_podfence.model.facts import Fact
+from pulumi_podfence.model.names import Owner
+from pulumi_podfence.model.objects import Manifest, Ref, annotations_of, labels_of
+from pulumi_podfence.policies.compiler import Compiler
+from pulumi_podfence.policies.recipe import Unreadable, lookups, read_recipe
+
+_ATTEMPTS = 4
+
+
+@lru_cache(maxsize=1024)
+def questions_of(rules: str) -> tuple[Question, ...]:
+    try:
+        return tuple(Question.of(key, read_recipe(rules).cluster) for key in sorted(lookups(rules)))
+    except Unreadable:
+        return ()
+
+
+def subjects_in(snapshot: Snapshot, copies: Mapping[Ref, Intent] | None = None) -> Iterator[Subject]:
+    """The policies that are podfence's by their labels or by an inventory. A copy counts only with its own inventory."""
+    listings = snapshot.listings()
+    for ref in sorted(snapshot.policies.keys() | listings.keys()):
+        live, listed = snapshot.policies.get(ref), listings.get(ref, {})
+        any_listing = next(iter(listed.values()), None)
+        if live is None:
+            copy = (copies or {}).get(ref)
+            yield Subject(
+                ref,
+                None,
+                copy if copy and copy.inventory in listed else None,
+                snapshot.companions.get(ref),
+                any_listing,
+            )
+            continue
+        inventory = listed.get(annotations_of(live).get(names.INVENTORY, ""))
+        if Owner.of(labels_of(live)) or inventory or (listed and names.RULES not in annotations_of(live)):
+            yield Subject(ref, live, Intent.of(live, inventory), snapshot.companions.get(ref), any_listing)
+
+
+def unwanted(
+    subjects: Iterable[Subject], snapshot: Snapshot, declared: Collection[Ref] | None = None
+) -> Iterator[Finding]:
+    """Policies that their inventory no longer lists, or that a stack file no longer declares."""
+    listings = snapshot.listings()
+    for ref, live, intent, *_ in subjects:
+        if live and intent and not is_going(live):
+            unlisted = intent.inventory and intent.inventory not in listings.get(ref, {})
+            if unlisted or (declared is not None and ref not in declared):
+                message = "is no longer wanted; remove it with `kubectl apply --prune`, or delete it"
+                yield Finding(
+                    kinds.UNWANTED, ref, message, traffic=[OPENS] if live["spec"].keys() & {"ingress", "egress"} else []
+                )
+
+
+@dataclass
+class Survey:
+    cluster: Cluster
+    vantage: str
+    snapshot: Snapshot
+    subjects: list[Subject]
+    steps: list[Step] = field(default_factory=list)
+    _answers: dict[Question, Fact | str] = field(default_factory=dict)
+
+    def _examine(self, subjects: list[Subject]) -> list[Step]:
+        """Facts are asked for after the policies were read, so they are never older than a policy's memory."""
+        each = [questions_of(subject.intent.rules) if subject.intent else () for subject in subjects]
+        asked = ask(self.cluster, {question for questions in each for question in questions})
+        answers = {question: answer.result() for question, answer in asked.items()}
+        self._answers |= answers
+        now = time.time()
+        compilers = {q: Compiler(as_facts((one, answers[one]) for one in q), now, self.vantage) for q in set(each)}
+        return [examine(subject, compilers[questions]) for subject, questions in zip(subjects, each, strict=True)]
+
+    def check(self) -> list[Finding]:
+        self.steps = self._examine(self.subjects)
+        found = list({str(finding): finding for step in self.steps for finding in step.findings}.values())
+        judge_traffic(found, self.snapshot.policies)
+        return found
+
+    def undone(self) -> Iterator[Finding]:
+        """Other people's policies, another stack's included, that undo those of a subject's stack."""
+        mine: dict[str, dict[Owner | None, list[Manifest]]] = {}
+        for step in self.steps:
+            if step.wanted and step.subject.live:
+                mine.setdefault(step.subject.ref.namespace, {}).setdefault(Owner.of(labels_of(step.wanted)), []).append(
+                    step.wanted
+                )
+        owners = {step.subject.ref: Owner.of(labels_of(step.wanted)) for step in self.steps if step.wanted}
+        known = as_facts(self._answers.items())
+        for ref, other in sorted(self.snapshot.policies.items()):
+            for owner, ours in mine.get(ref.namespace, {}).items():
+                if owner != owners.get(ref, Owner.of(labels_of(other))):
+                    api_server = remembered_view(ours, known).api_server
+                    for how in undoing(Policy.parse(other), [Policy.parse(made) for made in ours], api_server):
+                        yield Finding(kinds.UNDONE, ref, f"is someone else's, and {how}", traffic=[OPENS])
+
+    def repair(self, *, declared: bool = False, progress: Callable[[], None] = lambda: None) -> list[Finding]:
+        """Make the writes that `check` found due, and return those that failed. One failure stops nothing else."""
+        first = {step.subject.ref: step for step in self.steps if step.writes}
+        pending, failures = list(first.values()), {}
+
+        def attempt(step: Step) -> Subject | None:
+            """The subject as it is now, if someone else wrote it first."""
+            ref = step.subject.ref
+            try:
+                try:
+                    perform(self.cluster, step, ask_inventory=not declared)
+                    failures.pop(ref, None)
+                    progress()
+                except ApiError as error:
+                    if error.status != 409:
+                        raise
+                    failures[ref] = str(error)
+                    if live := self.cluster.get(NETWORK_POLICIES, ref):
+                        companion = (
+                            self.cluster.get(CILIUM_POLICIES, ref) if step.write_companion else step.subject.companion
+                        )
+                        keep = declared or not Owner.of(labels_of(live))
+                        intent = step.subject.intent if keep else Intent.of(live)
+                        return Subject(ref, live, intent, companion)
+            except Unavailable as error:
+                failures[ref] = str(error)
+            return None
+
+        with ThreadPoolExecutor(WRITERS) as pool:
+            for _ in range(_ATTEMPTS):
+                if not (changed := list(filter(None, pool.map(attempt, pending)))):
+                    break
+                pending = self._examine(changed)
+        for ref, step in first.items():
+            for finding in step.findings:
+                finding.repaired = finding.kind in kinds.REPAIRABLE and ref not in failures
+        return [Finding(kinds.UNCHECKED, ref, f"could not be repaired: {why}") for ref, why in sorted(failures.items())]

@@ -1,0 +1,63 @@
+"""The writes of a repair. Each is one request, made only if the object is still the one that was examined."""
+
+from pulumi_podfence.discovery.client import CILIUM_POLICIES, CONFIG_MAPS, NETWORK_POLICIES, Cluster
+from pulumi_podfence.drift.compare import Step
+from pulumi_podfence.drift.snapshot import is_going
+from pulumi_podfence.model import names
+from pulumi_podfence.model.objects import DIRECTIONS, Manifest, Ref, annotations_of
+from pulumi_podfence.policies.manifests import cilium_policy, listed_in
+
+WRITERS = 8
+# No live object has this version, so an apply that names it can create an object but never change one.
+_ONLY_IF_ABSENT = {"resourceVersion": "1"}
+
+
+def _over(wanted: Manifest, live: Manifest | None) -> Manifest:
+    """The body that makes `live` equal `wanted`."""
+    if live is None:
+        return wanted | {"metadata": wanted["metadata"] | _ONLY_IF_ABSENT}
+    metadata = wanted["metadata"] | {key: live["metadata"][key] for key in ("uid", "resourceVersion")}
+    if kubectl_mark := annotations_of(live).get(names.LAST_APPLIED):
+        metadata["annotations"] = metadata["annotations"] | {names.LAST_APPLIED: kubectl_mark}
+    if not live["metadata"].get("ownerReferences") and wanted["kind"] == "NetworkPolicy":
+        metadata.pop("ownerReferences", None)  # It was orphaned on purpose; its owner may be gone.
+    # A key that we do not declare would survive under its other manager, so it is declared, as empty.
+    emptied: Manifest = {direction: [] for direction in DIRECTIONS if direction in live.get("spec", {})}
+    return wanted | {"metadata": metadata, "spec": emptied | wanted["spec"]}
+
+
+def _still_listed(cluster: Cluster, inventory: str, policy: Ref) -> bool:
+    live = cluster.get(CONFIG_MAPS, Ref(*inventory.partition("/")[::2]))
+    return live is not None and not is_going(live) and policy in listed_in(live)
+
+
+def _write_companion(cluster: Cluster, step: Step, policy: Manifest) -> None:
+    live = step.subject.companion
+    # Its spec has many more keys than an apply could clear, so one that was extended is made anew.
+    if live and (not step.companion or live.get("specs") or (live.get("spec") or {}).keys() - step.companion.keys()):
+        cluster.delete(CILIUM_POLICIES, live)
+        live = None
+    if step.companion and step.wanted:
+        cluster.apply(
+            CILIUM_POLICIES, _over(cilium_policy(step.wanted, step.companion, policy["metadata"]["uid"]), live)
+        )
+
+
+def perform(cluster: Cluster, step: Step, *, ask_inventory: bool = True) -> Manifest | None:
+    """Make the step's writes, and return the policy as it then is. A conflict raises ApiError 409.
+
+    A deleted policy is put back only while its inventory lists it, both before and after: `pulumi destroy` deletes
+    the inventory first.
+    """
+    ref, policy, intent = step.subject[:3]
+    if step.write and step.wanted and intent:
+        restoring = policy is None and ask_inventory
+        if restoring and not _still_listed(cluster, intent.inventory, ref):
+            return None
+        policy = cluster.apply(NETWORK_POLICIES, _over(step.wanted, policy))
+        if restoring and not _still_listed(cluster, intent.inventory, ref):
+            cluster.delete(NETWORK_POLICIES, policy)
+            return None
+    if step.write_companion and policy:
+        _write_companion(cluster, step, policy)
+    return policy

@@ -1,0 +1,96 @@
+"""IP addresses of both families on one number line: IPv4 first, then IPv6."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+from ipaddress import IPv4Address, IPv6Address, ip_interface, ip_network, summarize_address_range
+
+from pulumi_podfence.model.ranges import Ranges
+
+_V6 = 1 << 33  # The gap after IPv4 keeps a span from running into the other family.
+
+
+def parse_cidr(text: object) -> str:
+    """Check an address or a CIDR, and return the one spelling that the API server takes with no warning."""
+    try:
+        if not isinstance(text, str) or "%" in text:
+            raise ValueError
+        interface = ip_interface(text)
+    except ValueError:
+        raise ValueError(f"{text!r} is not an address or a CIDR; write it like 10.0.0.0/24 or fd00::/64") from None
+    if isinstance(interface.ip, IPv6Address) and interface.ip.ipv4_mapped:
+        raise ValueError(f"{text!r} is IPv4 written as IPv6; write {interface.ip.ipv4_mapped}")
+    if interface.ip != interface.network.network_address:
+        raise ValueError(
+            f"{text!r} is ambiguous: it has bits set after the prefix; write {interface.network} for the network, "
+            f"or {interface.ip}/{interface.max_prefixlen} for the one address"
+        )
+    return str(interface.network)
+
+
+def short(cidr: str) -> str:
+    """A CIDR without the prefix length if it holds one address."""
+    return cidr.removesuffix("/128" if ":" in cidr else "/32")
+
+
+def family(cidr: str) -> str:
+    return "IPv6" if ":" in cidr else "IPv4"
+
+
+@lru_cache(maxsize=1 << 15)
+def _span(cidr: str) -> tuple[int, int]:
+    network = ip_network(cidr, strict=False)
+    first = int(network.network_address) + (_V6 if network.version == 6 else 0)
+    return first, first + network.num_addresses
+
+
+def addresses(cidrs: Iterable[str]) -> Ranges:
+    """The set of all addresses in these CIDRs. Host bits are masked, as Kubernetes does."""
+    return Ranges(map(_span, cidrs))
+
+
+def address_text(number: int) -> str:
+    return str(IPv6Address(number - _V6) if number >= _V6 else IPv4Address(number))
+
+
+def cidrs(ranges: Ranges) -> list[str]:
+    """The fewest CIDRs that make up the set, in order."""
+    found: list[str] = []
+    for first, end in ranges.spans:
+        if first >= _V6:
+            found += map(str, summarize_address_range(IPv6Address(first - _V6), IPv6Address(end - 1 - _V6)))
+        else:
+            found += map(str, summarize_address_range(IPv4Address(first), IPv4Address(end - 1)))
+    return found
+
+
+def tidy(listed: Iterable[str]) -> list[str]:
+    """CIDRs in order, without those inside another. Neighbours stay apart, and so readable, unless there are many."""
+    kept: list[str] = []
+    for cidr in sorted(set(listed), key=lambda cidr: (_span(cidr)[0], -_span(cidr)[1])):
+        if not kept or _span(cidr)[0] >= _span(kept[-1])[1]:
+            kept.append(cidr)
+    return kept if len(kept) <= 64 else cidrs(addresses(kept))
+
+
+def through_nat64(ranges: Ranges) -> Ranges:
+    """The IPv6 addresses through which a NAT64 gateway would reach the set's IPv4 addresses."""
+    prefix = _span("64:ff9b::/96")[0]
+    return Ranges((prefix + first, prefix + end) for first, end in ranges.spans if first < _V6)
+
+
+FAMILIES = {"IPv4": addresses(["0.0.0.0/0"]), "IPv6": addresses(["::/0"])}
+EVERY_ADDRESS = Ranges.union(FAMILIES.values())
+PRIVATE = addresses(["10.0.0.0/8", "100.64.0.0/10", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7"])
+# Link-local, loopback, multicast and reserved ranges. ::/64 holds IPv6's loopback and the IPv4-mapped addresses.
+SPECIAL = addresses(["0.0.0.0/8", "127.0.0.0/8", "169.254.0.0/16", "224.0.0.0/3", "::/64", "fe80::/10", "ff00::/8"])
+METADATA = addresses(
+    [
+        "169.254.169.254",  # most clouds
+        "fd00:ec2::254",  # AWS
+        "168.63.129.16",  # Azure, in no private range
+        "100.100.100.200",  # Alibaba
+        "169.254.170.2",  # ECS
+        "169.254.170.23",  # EKS Pod Identity
+        "fd00:ec2::23",
+    ]
+)

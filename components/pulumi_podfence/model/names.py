@@ -1,0 +1,66 @@
+"""Object names, label keys and annotation keys. All of them are stored in clusters, so none may change."""
+
+import hashlib
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+PREFIX = "podfence.io/"
+PROJECT = PREFIX + "project"
+STACK = PREFIX + "stack"
+COMPONENT = PREFIX + "component"
+INVENTORY = PREFIX + "inventory"
+POOL = PREFIX + "pool"
+API_SERVER_OPT_IN = PREFIX + "management-api-server"
+
+DESCRIPTION = PREFIX + "description"
+RULES = PREFIX + "rules"
+ADDRESSES = PREFIX + "addresses"
+POLICIES = PREFIX + "policies"
+PAUSED = PREFIX + "paused"
+
+FIELD_MANAGER = "podfence"
+LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+NAMESPACE_NAME = "kubernetes.io/metadata.name"
+MAX_NAME = 57  # The AWS VPC CNI is reported to confuse longer policy names.
+
+LABEL_VALUE = re.compile(r"([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?")
+
+
+def digest(*parts: str, length: int = 10) -> str:
+    return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:length]
+
+
+def object_name(kind: str, component: str, role: str) -> str:
+    """A readable stem, then a hash of the unshortened parts: neither cutting nor a moved hyphen can collide."""
+    tail = digest(kind, component, role)
+    room = MAX_NAME - len(tail) - 1
+    label = re.sub("[^a-z0-9]+", "-", role.partition("#")[0].lower())[:24].strip("-")
+    return f"{component[: room - len(label) - 1].rstrip('-')}-{label}-{tail}"
+
+
+def label_value(text: str) -> str:
+    """The text itself where Kubernetes takes it as a label value, else a unique stand-in."""
+    if LABEL_VALUE.fullmatch(text):
+        return text
+    return f"{re.sub('[^A-Za-z0-9]+', '-', text)[:52]}-{digest(text)}".lstrip("-")
+
+
+class Owner(NamedTuple):
+    """The Pulumi project and stack that an object belongs to."""
+
+    project: str
+    stack: str
+
+    @staticmethod
+    def of(labels: Mapping[str, str]) -> "Owner | None":
+        return Owner(labels[PROJECT], labels[STACK]) if PROJECT in labels and STACK in labels else None
+
+    def labels(self) -> dict[str, str]:
+        return {PROJECT: label_value(self.project), STACK: label_value(self.stack)}
+
+    def owns(self, labels: Mapping[str, str]) -> bool:
+        return self.labels().items() <= labels.items()
+
+    def selector(self) -> str:
+        return ",".join(f"{key}={value}" for key, value in self.labels().items())

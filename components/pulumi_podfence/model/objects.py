@@ -1,0 +1,47 @@
+"""Kubernetes objects as plain JSON, and the few ways in which every layer looks into them."""
+
+import json
+from typing import Any, NamedTuple
+
+Manifest = dict[str, Any]
+DIRECTIONS = {"ingress": "from", "egress": "to"}
+
+
+class Ref(NamedTuple):
+    """Where an object lives. The namespace of a cluster-wide object is empty."""
+
+    namespace: str
+    name: str
+
+    @staticmethod
+    def of(manifest: Manifest) -> "Ref":
+        return Ref(manifest["metadata"].get("namespace") or "", manifest["metadata"]["name"])
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}".lstrip("/")
+
+
+def dig(value: Any, *keys: str) -> Any:
+    """Follow keys through nested objects; servers send null and leave keys out alike."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def labels_of(manifest: Manifest) -> dict[str, str]:
+    return dig(manifest, "metadata", "labels") or {}
+
+
+def annotations_of(manifest: Manifest) -> dict[str, str]:
+    return dig(manifest, "metadata", "annotations") or {}
+
+
+def isolated_directions(spec: Manifest) -> list[str]:
+    """The directions that a NetworkPolicy spec governs, with the API server's default for `policyTypes`."""
+    types = spec.get("policyTypes") or ["Ingress", *(["Egress"] if spec.get("egress") else [])]
+    return [direction for direction in DIRECTIONS if direction.title() in types]
+
+
+def compact(value: object) -> str:
+    """JSON with one spelling for each value."""
+    return json.dumps(value, sort_keys=True, separators=(",", ":"))

@@ -1,0 +1,92 @@
+"""Immutable sets of integers, kept as sorted spans. Addresses and ports both use them."""
+
+from bisect import bisect_right
+from collections.abc import Iterable
+from itertools import pairwise
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+class Ranges:
+    """A set of integers. Each span is `(first, end)`, with `end` left out."""
+
+    __slots__ = ("spans",)
+
+    def __init__(self, spans: Iterable[tuple[int, int]] = ()) -> None:
+        merged: list[tuple[int, int]] = []
+        for first, end in sorted(spans):
+            if merged and first <= merged[-1][1]:
+                merged[-1] = (merged[-1][0], max(merged[-1][1], end))
+            elif first < end:
+                merged.append((first, end))
+        self.spans = tuple(merged)
+
+    @staticmethod
+    def union(parts: Iterable["Ranges"]) -> "Ranges":
+        return Ranges(span for part in parts for span in part.spans)
+
+    def _near(self, first: int, end: int) -> Iterable[tuple[int, int]]:
+        """The spans that overlap `(first, end)`."""
+        for index in range(max(bisect_right(self.spans, (first, first)) - 1, 0), len(self.spans)):
+            span = self.spans[index]
+            if span[0] >= end:
+                return
+            if span[1] > first:
+                yield span
+
+    def __or__(self, other: "Ranges") -> "Ranges":
+        return Ranges(self.spans + other.spans)
+
+    def __and__(self, other: "Ranges") -> "Ranges":
+        few, many = (self, other) if len(self.spans) <= len(other.spans) else (other, self)
+        return Ranges((max(a, c), min(b, d)) for a, b in few.spans for c, d in many._near(a, b))
+
+    def __sub__(self, other: "Ranges") -> "Ranges":
+        left = []
+        for first, end in self.spans:
+            start = first
+            for cut_first, cut_end in other._near(first, end):
+                if cut_first > start:
+                    left.append((start, cut_first))
+                start = cut_end
+            if start < end:
+                left.append((start, end))
+        return Ranges(left)
+
+    def __le__(self, other: "Ranges") -> bool:
+        return not self - other
+
+    def __contains__(self, number: int) -> bool:
+        return any(True for _ in self._near(number, number + 1))
+
+    def __bool__(self) -> bool:
+        return bool(self.spans)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Ranges) and self.spans == other.spans
+
+    def __hash__(self) -> int:
+        return hash(self.spans)
+
+    def __repr__(self) -> str:
+        return f"Ranges({self.spans})"
+
+
+def partition(tagged: Iterable[tuple[Ranges, T]]) -> dict[frozenset[T], Ranges]:
+    """Split overlapping sets into disjoint ones, each under the tags of all the sets that hold it."""
+    edges: dict[int, list[tuple[T, int]]] = {}
+    for ranges, tag in tagged:
+        for first, end in ranges.spans:
+            edges.setdefault(first, []).append((tag, 1))
+            edges.setdefault(end, []).append((tag, -1))
+    inside: dict[T, int] = {}
+    parts: dict[frozenset[T], list[tuple[int, int]]] = {}
+    for here, following in pairwise(sorted(edges)):
+        for tag, step in edges[here]:
+            inside[tag] = inside.get(tag, 0) + step
+            if not inside[tag]:
+                del inside[tag]
+        if inside:
+            parts.setdefault(frozenset(inside), []).append((here, following))
+    return {tags: Ranges(spans) for tags, spans in parts.items()}

@@ -1,0 +1,89 @@
+"""Label selectors: the short form that users write, and Kubernetes' own."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from pydantic import PlainValidator, WithJsonSchema
+
+from pulumi_podfence.model.fields import LabelKey, NotEmpty, check_label_value
+from pulumi_podfence.model.objects import Manifest
+
+
+def _values(values: object) -> list[str]:
+    if not isinstance(values, list) or not values:
+        raise ValueError("expected a list of one or more label values")
+    return sorted({check_label_value(value) for value in values})
+
+
+def _requirement(value: object) -> Any:
+    if isinstance(value, list) and not any(isinstance(item, dict) for item in value):
+        return _values(value)
+    if not isinstance(value, dict | list):
+        return check_label_value(value)
+    if isinstance(value, dict) and list(value) == ["notIn"]:
+        return {"notIn": _values(value["notIn"])}
+    if isinstance(value, dict) and list(value) == ["exists"] and isinstance(value["exists"], bool):
+        return value
+    raise ValueError(
+        "write labels directly, without matchLabels: {app: web}, {app: [web, api]}, {app: {notIn: [web]}} "
+        "or {app: {exists: true}}"
+    )
+
+
+_Requirement = Annotated[Any, PlainValidator(_requirement), WithJsonSchema({"type": ["string", "array", "object"]})]
+Selector = Annotated[dict[LabelKey, _Requirement], NotEmpty]
+
+
+def label_selector(selector: Mapping[str, Any] | None) -> Manifest:
+    """Kubernetes' form of a selector. None selects everything."""
+    labels, expressions = {}, []
+    for key, wanted in sorted((selector or {}).items()):
+        if isinstance(wanted, str):
+            labels[key] = wanted
+        elif isinstance(wanted, list):
+            expressions.append({"key": key, "operator": "In", "values": list(wanted)})
+        elif "notIn" in wanted:
+            expressions.append({"key": key, "operator": "NotIn", "values": list(wanted["notIn"])})
+        else:
+            expressions.append({"key": key, "operator": "Exists" if wanted["exists"] else "DoesNotExist"})
+    return {name: part for name, part in (("matchLabels", labels), ("matchExpressions", expressions)) if part}
+
+
+def matches(selector: Manifest, labels: Mapping[str, str]) -> bool:
+    """Whether a selector in Kubernetes' form selects these labels."""
+    if not (selector.get("matchLabels") or {}).items() <= labels.items():
+        return False
+    for expression in selector.get("matchExpressions") or ():
+        key, operator = expression["key"], expression["operator"]
+        held = labels.get(key) in (expression.get("values") or ()) if operator in ("In", "NotIn") else key in labels
+        if held != (operator in ("In", "Exists")):
+            return False
+    return True
+
+
+def witness(*selectors: Manifest) -> dict[str, str] | None:
+    """The fewest labels that satisfy all these selectors, or None if no pod could."""
+    choices: dict[str, list[str]] = {}
+    for selector in selectors:
+        for key, value in (selector.get("matchLabels") or {}).items():
+            choices.setdefault(key, []).append(value)
+        for expression in selector.get("matchExpressions") or ():
+            if expression["operator"] in ("In", "Exists"):
+                choices.setdefault(expression["key"], []).extend(expression.get("values") or ["any", "other"])
+    expressions = [item for selector in selectors for item in selector.get("matchExpressions") or ()]
+    labels = {}
+    for key, values in choices.items():
+        exact = [s["matchLabels"][key] for s in selectors if key in (s.get("matchLabels") or {})]
+        on_key = {"matchExpressions": [item for item in expressions if item["key"] == key]}
+        labels[key] = next((value for value in exact or values if matches(on_key, {key: value})), values[0])
+    return labels if all(matches(selector, labels) for selector in selectors) else None
+
+
+def selector_text(selector: Manifest) -> str:
+    """A selector in Kubernetes' form, as kubectl would print it; empty if it selects everything."""
+    parts = [f"{key}={value}" for key, value in sorted((selector.get("matchLabels") or {}).items())]
+    for item in selector.get("matchExpressions") or ():
+        key, operator = item["key"], item["operator"]
+        listed = f"{key} {operator.lower()} ({','.join(item.get('values') or ())})"
+        parts.append({"Exists": key, "DoesNotExist": f"!{key}"}.get(operator, listed))
+    return ",".join(parts)

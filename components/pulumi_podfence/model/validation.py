@@ -1,0 +1,87 @@
+"""Validate data against a model, and turn every fault into a message with its path and its fix."""
+
+import typing
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from pulumi_podfence.model.errors import InputError, Path, Problem
+from pulumi_podfence.model.text import suggestion
+
+M = TypeVar("M", bound=BaseModel)
+_NO_VALUE = "has no value; give one or remove the key (for ingress and egress, [] lets nothing through)"
+_MESSAGES = {
+    "missing": "is required; add it",
+    "list_type": "must be a list; write [a, b], or start each item with '- '",
+    "dict_type": "must be a mapping; write {key: value}",
+    "model_type": "must be a mapping; write {key: value}",
+    "bool_type": "must be true or false, without quotes",
+    "int_type": "must be a whole number, without quotes",
+}
+
+
+def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for argument in typing.get_args(annotation):
+        yield from _models_in(argument)
+
+
+def _keys_at(model: type[BaseModel], path: Path) -> list[str]:
+    for step in path:
+        for name, field in model.model_fields.items():
+            if step in (name, field.alias):
+                model = next(_models_in(field.annotation), model)
+                break
+    return [field.alias or name for name, field in model.model_fields.items()]
+
+
+def _written_path(data: Any, location: Path) -> Path:
+    """Drop the steps that validation added, such as the index of a lone peer."""
+    path: list[str | int] = []
+    for step in location:
+        if isinstance(step, int) and isinstance(data, list):
+            data = data[step]
+        elif isinstance(data, dict) and (step in data or (isinstance(step, str) and step != "[key]")):
+            data = data.get(step)
+        else:
+            continue
+        path.append(step)
+    return tuple(path)
+
+
+def _message(model: type[BaseModel], error: ErrorDetails) -> str:
+    kind, value = error["type"], error["input"]
+    if kind == "extra_forbidden":
+        return f"unknown key; {suggestion(str(error['loc'][-1]), _keys_at(model, error['loc'][:-1]))}"
+    if value is None or (value == "" and kind.endswith("_type")):
+        return _NO_VALUE
+    if isinstance(value, dict) and list(value) == ["secure"]:
+        return "is encrypted, and only Pulumi can read it; deploy with Pulumi or write it in plain text"
+    if kind == "value_error":
+        return str(error["ctx"]["error"])
+    return _MESSAGES.get(kind) or error["msg"].replace("Input should", "must").replace("String should", "must")
+
+
+def _nulls(data: Any, path: Path) -> Iterator[Path]:
+    if isinstance(data, dict | list):
+        for key, value in data.items() if isinstance(data, dict) else enumerate(data):
+            yield from _nulls(value, (*path, key))
+    elif data is None:
+        yield path
+
+
+def validate(model: type[M], data: Any, at: Path = (), *, snake_case: bool = False) -> M:
+    """Build a model or raise an InputError that lists every fault. A key with no value is one."""
+    problems = [Problem((*at, *path), _NO_VALUE) for path in _nulls(data, ())]
+    try:
+        built = model.model_validate(data, by_alias=True, by_name=snake_case)
+    except ValidationError as failure:
+        errors = failure.errors()
+        found = [Problem((*at, *_written_path(data, error["loc"])), _message(model, error)) for error in errors]
+        raise InputError(found + problems) from None
+    if problems:
+        raise InputError(problems)
+    return built

@@ -1,0 +1,1 @@
+"""The one compiler: intent and facts in, manifests out. No I/O."""

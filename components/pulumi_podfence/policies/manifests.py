@@ -1,0 +1,70 @@
+"""The objects that carry a compiled policy: the NetworkPolicy, its Cilium companion and the inventory."""
+
+from collections.abc import Iterable, Mapping
+
+from pulumi_podfence.model import names
+from pulumi_podfence.model.objects import Manifest, Ref, annotations_of
+from pulumi_podfence.policies.compiler import Compiled
+from pulumi_podfence.policies.recipe import read_recipe
+
+# Pulumi, kubectl and the watcher all write as one field manager, so a field that one of them drops is removed.
+PULUMI_APPLY = {"pulumi.com/patchForce": "true", "pulumi.com/patchFieldManager": names.FIELD_MANAGER}
+
+
+def manifest(
+    api_version: str,
+    kind: str,
+    ref: Ref,
+    labels: Mapping[str, str],
+    annotations: Mapping[str, str] | None = None,
+    **body: object,
+) -> Manifest:
+    metadata: Manifest = {"name": ref.name, **({"namespace": ref.namespace} if ref.namespace else {})}
+    metadata["labels"] = dict(sorted(labels.items()))
+    if annotations:
+        metadata["annotations"] = dict(sorted(annotations.items()))
+    return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **body}
+
+
+def network_policy(ref: Ref, labels: Mapping[str, str], inventory: str, rules: str, compiled: Compiled) -> Manifest:
+    recipe = read_recipe(rules)
+    annotations = {
+        names.DESCRIPTION: recipe.description,
+        names.RULES: rules,
+        names.ADDRESSES: compiled.addresses,
+        names.INVENTORY: inventory,
+        **PULUMI_APPLY,
+    }
+    stated = {key: value for key, value in annotations.items() if value}
+    made = manifest("networking.k8s.io/v1", "NetworkPolicy", ref, {**recipe.labels, **labels}, stated)
+    if recipe.owner:
+        made["metadata"]["ownerReferences"] = [recipe.owner.data() | {"controller": True, "blockOwnerDeletion": True}]
+    return made | {"spec": compiled.spec}
+
+
+def cilium_policy(policy: Manifest, spec: Manifest, uid: str = "") -> Manifest:
+    """The companion of a NetworkPolicy. Given that policy's UID, it is collected with it."""
+    ref = Ref.of(policy)
+    description = {names.DESCRIPTION: f"The rules of NetworkPolicy {ref.name} that Cilium matches only by entity."}
+    made = manifest("cilium.io/v2", "CiliumNetworkPolicy", ref, policy["metadata"]["labels"], description, spec=spec)
+    if uid:
+        owner = {"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "name": ref.name, "uid": uid}
+        made["metadata"]["ownerReferences"] = [owner]
+    return made
+
+
+def inventory(ref: Ref, labels: Mapping[str, str], policies: Iterable[Ref]) -> Manifest:
+    # The list is an annotation because Pulumi replaces a ConfigMap whose data changes.
+    listed = {names.POLICIES: " ".join(sorted(map(str, policies))), **PULUMI_APPLY}
+    return manifest("v1", "ConfigMap", ref, {**labels, names.INVENTORY: "v1"}, listed)
+
+
+def prunable(made: Manifest) -> Manifest:
+    """`kubectl apply --prune` passes over any object without this annotation, which a server-side apply never adds."""
+    annotations = annotations_of(made) | {names.LAST_APPLIED: "{}"}
+    return made if made["kind"] == "Namespace" else made | {"metadata": made["metadata"] | {"annotations": annotations}}
+
+
+def listed_in(inventory_object: Manifest) -> set[Ref]:
+    parts = (item.partition("/") for item in annotations_of(inventory_object).get(names.POLICIES, "").split())
+    return {Ref(namespace, name) for namespace, _, name in parts if namespace and name}

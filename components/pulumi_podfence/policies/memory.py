@@ -1,0 +1,108 @@
+"""The last good addresses of a policy, and how a new answer changes them."""
+
+import base64
+import zlib
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import NamedTuple
+
+from pulumi_podfence.model import facts
+from pulumi_podfence.model.facts import Fact
+from pulumi_podfence.model.objects import compact
+from pulumi_podfence.model.ranges import Ranges
+from pulumi_podfence.policies.recipe import VERSION, Unreadable, versioned
+
+# Where a name was resolved. Each vantage retires only its own answers.
+DEPLOYER, IN_CLUSTER = "deployer", "cluster"
+# An object's annotations may hold 256 KiB in all, which the plain addresses of 5,000 nodes would exceed.
+_COMPRESS_FROM = 16 * 1024
+_MOST_UNPACKED = 4 * 1024 * 1024
+
+
+class Entry(NamedTuple):
+    """The values of one fact: those last seen, and those gone, with the second in which each went missing."""
+
+    current: frozenset[str] = frozenset()
+    retired: tuple[tuple[str, int], ...] = ()
+
+
+Memory = Mapping[str, Entry]
+
+
+def slot(key: str, vantage: str) -> str:
+    return f"{key}@{vantage}" if facts.depends_on_vantage(key) else key
+
+
+def key_of(slot_name: str) -> str:
+    return slot_name.partition("@")[0]
+
+
+def values(memory: Memory, *, with_retired: bool = True) -> dict[str, frozenset[str]]:
+    """Each fact's values from all vantages together."""
+    found: dict[str, frozenset[str]] = {}
+    for name, entry in memory.items():
+        listed = entry.current.union(dict(entry.retired)) if with_retired else entry.current
+        found[key_of(name)] = found.get(key_of(name), frozenset()) | listed
+    return found
+
+
+def retirements(memory: Memory) -> Iterator[tuple[str, str, int]]:
+    return ((name, value, since) for name, entry in memory.items() for value, since in entry.retired)
+
+
+def expired(entry: Entry, now: float, grace: int) -> Entry:
+    return entry._replace(retired=tuple(item for item in entry.retired if now < item[1] + grace))
+
+
+def updated(entry: Entry, key: str, answer: Fact, scope: Ranges, now: float, grace: int) -> Entry:
+    """Take in an answer. Addresses outside `scope` cannot change the policy, and are not kept."""
+    if facts.is_words(key):
+        return Entry(entry.current | answer.values if answer.partial else answer.values)
+
+    def matters(value: str) -> bool:
+        return key == facts.API_PORTS or not facts.target(value).cidr or bool(facts.addresses_of([value]) & scope)
+
+    current = frozenset(filter(matters, answer.values | entry.current if answer.partial else answer.values))
+    gone = dict.fromkeys(entry.current, int(now)) | dict(entry.retired)
+    retired = tuple(sorted(item for item in gone.items() if item[0] not in current and matters(item[0])))
+    return expired(Entry(current, retired), now, grace)
+
+
+def write_memory(memory: Memory) -> str:
+    if not memory:
+        return ""
+    stored: dict[str, dict[str, object]] = {name: {"current": sorted(entry.current)} for name, entry in memory.items()}
+    for name, entry in memory.items():
+        if entry.retired:
+            stored[name]["retired"] = {
+                value: datetime.fromtimestamp(since, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+                for value, since in entry.retired
+            }
+    text = compact({"v": VERSION, "facts": stored})
+    if len(text) < _COMPRESS_FROM:
+        return text
+    return compact({"v": VERSION, "zlib": base64.b64encode(zlib.compress(text.encode(), 9)).decode()})
+
+
+@lru_cache(maxsize=64)
+def read_memory(text: str) -> Memory:
+    if not text:
+        return {}
+    data = versioned(text, "addresses")
+    try:
+        if "zlib" in data:
+            unpacked = zlib.decompressobj().decompress(base64.b64decode(data["zlib"]), _MOST_UNPACKED)
+            data = versioned(unpacked.decode(), "addresses")
+        memory = {}
+        for name, entry in data["facts"].items():
+            key = key_of(name)
+            current = frozenset(facts.check_value(key, value) for value in entry["current"])
+            retired = [
+                (facts.check_value(key, value), int(datetime.strptime(since, "%Y-%m-%dT%H:%M:%S%z").timestamp()))
+                for value, since in entry.get("retired", {}).items()
+            ]
+            memory[name] = Entry(current, tuple(sorted(retired)))
+    except (ValueError, KeyError, TypeError, AttributeError, zlib.error):
+        raise Unreadable("addresses") from None
+    return memory

@@ -1,0 +1,39 @@
+"""A hosted control plane that no operator owns."""
+
+from pulumi_podfence.model import names
+from pulumi_podfence.model.control_plane import ControlPlaneSpec
+from pulumi_podfence.policies.profiles.table import BASE, Profile, Row, allow
+from pulumi_podfence.policies.profiles.versions import metrics_rows
+
+
+def _rows(spec: ControlPlaneSpec) -> list[Row]:
+    return [
+        Row(
+            BASE,
+            "Default deny. Pods may talk within the namespace, to DNS and to the internet.",
+            ingress=[allow("sameNamespace")],
+            egress=[allow("sameNamespace", "dns", "internet")],
+        ),
+        Row(
+            "kube-apiserver",
+            "Anyone may reach the hosted API server, and konnectivity where it runs beside it.",
+            {"app": "kube-apiserver"},
+            [allow("everyone", ports=[spec.api_server_port or 6443, spec.konnectivity_port])],
+        ),
+        Row(
+            "konnectivity",
+            "Anyone may reach the konnectivity server.",
+            {"app": "konnectivity-server"},
+            [allow("everyone", ports=[spec.konnectivity_port])],
+        ),
+        Row(
+            "management-api",
+            "Pods that opt in by label may reach the management API server.",
+            {names.API_SERVER_OPT_IN: "allowed"},
+            egress=[allow("apiServer")],
+        ),
+        *metrics_rows(spec, by_default=True),
+    ]
+
+
+PROFILE = Profile(_rows, ("management-api",), workloads={"etcd": {"app": "etcd"}})

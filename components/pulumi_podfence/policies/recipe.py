@@ -1,0 +1,162 @@
+"""A policy's symbolic rules: all that is needed, beside facts, to write its spec again.
+
+The recipe is stored on the policy, so the watcher needs nothing but the cluster.
+"""
+
+import json
+from functools import lru_cache
+from typing import Any
+
+from pulumi_podfence.model import facts
+from pulumi_podfence.model.addresses import EVERY_ADDRESS, PRIVATE, SPECIAL, addresses, short
+from pulumi_podfence.model.components import ExtraLabels, OwnerReference
+from pulumi_podfence.model.errors import InputError
+from pulumi_podfence.model.fields import Cidr, Model, Ports
+from pulumi_podfence.model.objects import compact
+from pulumi_podfence.model.ranges import Ranges
+from pulumi_podfence.model.rules import Peer, Peers
+from pulumi_podfence.model.selectors import Selector
+from pulumi_podfence.model.settings import ClusterSettings
+from pulumi_podfence.model.validation import validate
+
+VERSION = 1
+_PUBLIC = EVERY_ADDRESS - PRIVATE - SPECIAL
+
+
+class Unreadable(ValueError):
+    """An annotation that is damaged, or that a newer podfence wrote."""
+
+    def __init__(self, what: str, *, newer: bool = False) -> None:
+        super().__init__(f"its {what} annotation is {'from a newer podfence' if newer else 'missing or damaged'}")
+        self.newer = newer
+
+
+def versioned(text: str, what: str) -> dict[str, Any]:
+    """The JSON object in an annotation, without its version, which must be ours."""
+    try:
+        data = json.loads(text)
+    except (ValueError, RecursionError):
+        raise Unreadable(what) from None
+    if not isinstance(data, dict) or not isinstance(version := data.pop("v", None), int):
+        raise Unreadable(what)
+    if version != VERSION:
+        raise Unreadable(what, newer=version > VERSION)
+    return data
+
+
+class Grant(Model):
+    """One symbolic rule. It becomes as many Kubernetes rules as its peers need."""
+
+    peers: Peers
+    ports: Ports | None = None
+    # The ports are those that the API server listens on.
+    api_ports: bool = False
+    # Further addresses to leave out.
+    without: list[Cidr] = []
+    # A profile's rule, which may come to nothing on some clusters.
+    optional: bool = False
+
+
+class Recipe(Model):
+    description: str
+    pods: Selector | None = None
+    ingress: list[Grant] | None = None
+    egress: list[Grant] | None = None
+    cluster: ClusterSettings = ClusterSettings.model_construct()
+    labels: ExtraLabels = {}
+    owner: OwnerReference | None = None
+    # The allow-all of `enforce: false`.
+    suspends: bool = False
+
+    def directions(self) -> dict[str, list[Grant]]:
+        both = {"ingress": self.ingress, "egress": self.egress}
+        return {direction: grants for direction, grants in both.items() if grants is not None}
+
+
+def backends_key(peer: Peer) -> str:
+    """The fact that holds the pods behind a peer's address, in case that is a Service's."""
+    subject = peer.host or short(peer.cidr or "/")
+    return "" if "/" in subject else facts.BACKENDS + subject
+
+
+def _peer_needs(peer: Peer, direction: str, settings: ClusterSettings) -> dict[str, Ranges]:
+    api = settings.api_server_keys()
+    if peer.name in ("internet", "privateNetworks"):
+        scope = _PUBLIC if peer.name == "internet" else PRIVATE
+        return dict.fromkeys([*api, facts.NODES, facts.POD_CIDRS, facts.SERVICE_CIDRS, facts.IP_FAMILIES], scope)
+    if peer.name == "apiServer":
+        return dict.fromkeys([*api, *([facts.IP_FAMILIES] if settings.api_server.hostnames else [])], EVERY_ADDRESS)
+    if peer.name == "dns":
+        return {facts.DNS: EVERY_ADDRESS}
+    if peer.name == "cloudMetadata":
+        return {facts.IP_FAMILIES: EVERY_ADDRESS}
+    if peer.service:
+        own = [facts.SERVICE + peer.service]
+    elif peer.host:
+        own = [facts.HOST + peer.host, facts.IP_FAMILIES]
+    elif peer.name == "nodes":
+        own = [facts.NODES, facts.IP_FAMILIES]
+    elif peer.cidr or peer.name == "anywhere":
+        own = [facts.IP_FAMILIES]
+    else:
+        return {}
+    needed = dict.fromkeys(own, EVERY_ADDRESS)
+    if direction == "egress":
+        needed = dict.fromkeys(api, addresses([peer.cidr]) if peer.cidr else EVERY_ADDRESS) | needed
+        if key := backends_key(peer):
+            needed[key] = EVERY_ADDRESS
+    return needed
+
+
+def needs(recipe: Recipe) -> dict[str, Ranges]:
+    """Each fact that the recipe uses, and the addresses within which its values can matter."""
+    needed: dict[str, Ranges] = {}
+    for direction, grants in recipe.directions().items():
+        for grant in grants:
+            parts = [_peer_needs(peer, direction, recipe.cluster) for peer in grant.peers]
+            if grant.api_ports:
+                parts.append({facts.API_PORTS: EVERY_ADDRESS, facts.CLUSTER_IPS: EVERY_ADDRESS})
+            for key, scope in (item for part in parts for item in part.items()):
+                needed[key] = needed.get(key, scope) | scope
+    return needed | {facts.CNI: EVERY_ADDRESS} if needed else {}
+
+
+@lru_cache(maxsize=1024)
+def read_recipe(text: str) -> Recipe:
+    try:
+        recipe = validate(Recipe, versioned(text, "rules"))
+    except (InputError, RecursionError):
+        raise Unreadable("rules") from None
+    peers = [peer for grants in recipe.directions().values() for grant in grants for peer in grant.peers]
+    unresolved = any(peer.worker_pool or peer.control_plane or "/" not in (peer.service or "/") for peer in peers)
+    if unresolved or not recipe.directions():
+        raise Unreadable("rules")
+    return recipe
+
+
+@lru_cache(maxsize=1024)
+def lookups(text: str) -> dict[str, Ranges]:
+    """The facts that a stored recipe needs and its own settings do not give."""
+    recipe = read_recipe(text)
+    given = recipe.cluster.given()
+    return {key: scope for key, scope in needs(recipe).items() if key not in given}
+
+
+@lru_cache(maxsize=1024)
+def write_recipe(body: str, settings: str) -> str:
+    """A recipe's stored text. It keeps only the settings that it uses, so changing another rewrites nothing."""
+    recipe = validate(Recipe, json.loads(body) | {"cluster": json.loads(settings)})
+    needed, given, cluster = needs(recipe), recipe.cluster.given(), recipe.cluster.data()
+    if facts.IP_FAMILIES in given:
+        cluster["ipFamilies"] = sorted(given[facts.IP_FAMILIES].values)
+    if facts.CLUSTER_IPS not in needed and "apiServer" in cluster:
+        cluster["apiServer"] = {"grace": recipe.cluster.api_server.grace}
+    cluster["hosts"] = {name: found for name, found in recipe.cluster.hosts.items() if facts.HOST + name in needed}
+    used = {
+        "dns": facts.DNS in needed,
+        "nodeCidrs": facts.NODES in needed,
+        "resolvers": any(facts.depends_on_vantage(key) for key in needed),
+        **{key: key in needed for key in (facts.POD_CIDRS, facts.SERVICE_CIDRS, facts.IP_FAMILIES)},
+    }
+    kept = {key: value for key, value in cluster.items() if used.get(key, bool(needed))}
+    return compact({"v": VERSION, **validate(Recipe, recipe.data() | {"cluster": kept}).data()})

@@ -1,0 +1,130 @@
+"""A component's intent as a table of policies: its profile's rows, its own rules, and their other ends."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from pulumi_podfence.model.components import Component, NamespaceSpec
+from pulumi_podfence.model.control_plane import ControlPlaneSpec
+from pulumi_podfence.model.errors import InputError, Path, Problem
+from pulumi_podfence.model.objects import DIRECTIONS, compact
+from pulumi_podfence.model.ports import Port
+from pulumi_podfence.model.rules import EgressRule, Exposure, IngressRule, Peer
+from pulumi_podfence.model.selectors import label_selector, witness
+from pulumi_podfence.model.text import suggestion
+from pulumi_podfence.policies.profiles import PROFILES
+from pulumi_podfence.policies.profiles.table import BASE, Row, allow
+
+ALLOW_ALL = "allow-all"
+
+
+@dataclass
+class Directory:
+    """The components of a stack, for rules that name one another."""
+
+    components: dict[tuple[str, str], Component] = field(default_factory=dict)
+    # The component that fences each whole namespace.
+    fenced: dict[str, Component] = field(default_factory=dict)
+
+    def add(self, component: Component) -> None:
+        self.components[component.kind, component.name] = component
+        if not component.selector:
+            self.fenced.setdefault(component.home, component)
+
+    def named_by(self, peer: Peer, path: Path) -> Component | None:
+        kind, name = ("pool", peer.worker_pool) if peer.worker_pool else ("plane", peer.control_plane)
+        if name is None or (kind, name) in self.components:
+            return self.components.get((kind, name or ""))
+        fix = suggestion(name, [other for its_kind, other in self.components if its_kind == kind])
+        raise InputError([Problem(path, f"{name!r} is not declared before this component; declare it first, or {fix}")])
+
+
+def _gateway(exposure: Exposure) -> dict[str, Any]:
+    if Port.parse(exposure.port).protocol == "UDP":
+        name = exposure.gateway or "envoy-default-gateway"
+        owning = "gateway.envoyproxy.io/owning-gateway-"
+        return {"namespace": name, "pods": {owning + "name": name, owning + "namespace": name}}
+    name = exposure.gateway or "tenant"
+    return {"namespace": f"istio-{name}-gateway", "pods": {"app": f"{name}-ingressgateway"}}
+
+
+def _rules(component: Component) -> Iterator[tuple[str, Path, IngressRule | EgressRule]]:
+    """The component's own rules, with the short forms spelled out."""
+    for direction, rules in (("ingress", component.ingress), ("egress", component.egress)):
+        for index, rule in enumerate(rules or ()):
+            yield direction, (direction, index), rule
+    for key, openings in (("scrape", component.scrape), ("expose", component.expose), ("webhooks", component.webhooks)):
+        for index, opening in enumerate(openings):
+            # Webhook calls arrive through tunnels, not from the API server's addresses, so any source is admitted.
+            usual: object = (
+                "everyone" if key == "webhooks" else {"namespace": "monitoring", "pods": {"app": "prometheus"}}
+            )
+            client = _gateway(opening) if isinstance(opening, Exposure) else usual
+            short = {"from": opening.peers or client, "ports": [opening.port], "pods": opening.pods}
+            yield "ingress", (key, index), IngressRule.model_validate(short)
+
+
+def _built_in(component: Component) -> list[Row]:
+    if isinstance(component, ControlPlaneSpec):
+        return [row for row in PROFILES[component.profile].rows(component) if row.when]
+    if isinstance(component, NamespaceSpec):
+        dns = [allow("dns")] if component.allow_dns else []
+        return [Row(BASE, f"Default deny in both directions{', but for DNS' if dns else ''}.", None, [], dns)]
+    ingress, egress = (([] if component.manages(direction) else None) for direction in DIRECTIONS)  # type: ignore[var-annotated]
+    return [Row(BASE, "Fences the worker pool.", component.selector, ingress, egress, ingress == [] or egress == [])]
+
+
+def _pods_of(component: Component, narrowed: Mapping[str, Any] | None) -> dict[str, Any]:
+    return component.selector | dict(narrowed or {})
+
+
+def _as_peer(component: Component, narrowed: Mapping[str, Any] | None) -> dict[str, Any]:
+    return {"namespace": component.home} | ({"pods": pods} if (pods := _pods_of(component, narrowed)) else {})
+
+
+class Table:
+    """The rows of one component by role, and for each of the user's rules, its place in the config."""
+
+    def __init__(self, component: Component, directory: Directory, path: Path) -> None:
+        self.rows: dict[str, Row] = {}
+        self.origins: dict[tuple[str, str, int], Path] = {}
+        for row in _built_in(component):
+            if row.when and self.rows.setdefault(row.role, row) is not row:
+                raise InputError([Problem(path, f"two policies would be named after {row.role!r}; remove the repeat")])
+        for direction, place, rule in _rules(component):
+            self._add_rule(component, directory, direction, (*path, *place), rule)
+        if not component.enforce and (base := self.rows.get(BASE)):
+            opened = [None if grants is None else [allow("everyone")] for grants in (base.ingress, base.egress)]
+            description = "Not enforced yet: allows everything, whatever other policies say."
+            self.rows[ALLOW_ALL] = Row(ALLOW_ALL, description, base.pods, opened[0], opened[1])
+
+    def _add_rule(
+        self, component: Component, directory: Directory, direction: str, path: Path, rule: IngressRule | EgressRule
+    ) -> None:
+        ports, peers = rule.ports or (), []
+        for peer in rule.peers:
+            if other := directory.named_by(peer, path):
+                peers.append(_as_peer(other, peer.pods))
+                opposite = "egress" if direction == "ingress" else "ingress"
+                # Where nothing isolates the other end it is open already, and a policy there would close it.
+                if other.manages(opposite) or other.home in directory.fenced:
+                    role = f"{DIRECTIONS[direction]}-{other.name}#{other.kind}#{compact(peer.pods)}"
+                    description = f"The other end of {component.name}'s rules that name {other.name}."
+                    row = Row(role, description, _pods_of(other, peer.pods), namespace=other.home)
+                    self._append(row, opposite, allow(_as_peer(component, rule.pods), ports=ports), path)
+            elif peer.service and "/" not in peer.service:
+                peers.append({"service": f"{component.home}/{peer.service}"})
+            else:
+                peers.append(peer.data())
+        role = BASE
+        if rule.pods:
+            role = f"{'-'.join((witness(label_selector(rule.pods)) or {}).values()) or 'pods'}#{compact(rule.pods)}"
+        row = Row(role, "Rules for some of the pods.", _pods_of(component, rule.pods))
+        self._append(row, direction, allow(*peers, ports=ports), path, rule.description)
+
+    def _append(self, new: Row, direction: str, grant: dict[str, Any], path: Path, note: str | None = None) -> None:
+        row = self.rows.get(new.role, new)
+        grants = [*(getattr(row, direction) or ()), grant]
+        row = row._replace(ingress=grants) if direction == "ingress" else row._replace(egress=grants)
+        self.rows[row.role] = row._replace(description=f"{row.description} {note}") if note else row
+        self.origins[row.role, direction, len(grants) - 1] = path

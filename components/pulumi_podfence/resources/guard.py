@@ -1,0 +1,147 @@
+"""The resource through which `pulumi refresh` sees drift and `pulumi up` repairs it.
+
+Pulumi pickles `GuardProvider` into the state by its module and name, so it must never move, and has no fields.
+"""
+
+import json
+import sys
+from collections.abc import Iterable
+from dataclasses import asdict
+from typing import Any
+
+import pulumi
+from pulumi import dynamic
+
+from pulumi_podfence.discovery import background
+from pulumi_podfence.discovery.client import NAMESPACES, ApiError, Cluster
+from pulumi_podfence.discovery.kubeconfig import Connection
+from pulumi_podfence.drift import findings as kinds
+from pulumi_podfence.drift.compare import Intent, Subject
+from pulumi_podfence.drift.findings import Finding
+from pulumi_podfence.drift.snapshot import Snapshot
+from pulumi_podfence.drift.survey import Survey
+from pulumi_podfence.model import names
+from pulumi_podfence.model.errors import PodfenceError, Unavailable
+from pulumi_podfence.model.objects import Manifest, Ref, compact, dig
+from pulumi_podfence.model.text import printable
+from pulumi_podfence.policies.memory import DEPLOYER
+
+Properties = dict[str, Any]
+_INPUTS = ("connection", "policies")
+_MOST_LISTED = 200
+
+
+def describe_policies(policies: Iterable[Manifest]) -> str:
+    """What the guard must know to write each policy again. Equal recipes are stored once."""
+    recipes: dict[str, int] = {}
+    listed, owner = {}, {}
+    for policy in policies:
+        rules, labels, inventory, _ = Intent.of(policy)
+        owner = {key: labels[key] for key in (names.PROJECT, names.STACK)}
+        listed[str(Ref.of(policy))] = [recipes.setdefault(rules, len(recipes)), labels[names.COMPONENT], inventory]
+    return compact({"v": 1, "owner": owner, "recipes": list(recipes), "policies": listed})
+
+
+def describe_connection(connection: Connection) -> str:
+    return compact(asdict(connection))
+
+
+def _cluster_uid(cluster: Cluster) -> str:
+    try:
+        return str(dig(cluster.get(NAMESPACES, Ref("", "kube-system")), "metadata", "uid") or "")
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        return ""
+
+
+def _survey(properties: Properties) -> tuple[Survey, str]:
+    """The stack's own policies, and the identity of the cluster that they were read from."""
+    cluster, stored = Cluster(Connection(**json.loads(properties["connection"]))), json.loads(properties["policies"])
+    uid = background.start(lambda: _cluster_uid(cluster))
+    intents = {
+        Ref(*name.split("/")): Intent(
+            stored["recipes"][number], stored["owner"] | {names.COMPONENT: component}, inventory
+        )
+        for name, (number, component, inventory) in stored["policies"].items()
+    }
+    snapshot = Snapshot.read(cluster, {ref.namespace for ref in intents}, inventories=False)
+    subjects = [
+        Subject(ref, snapshot.policies.get(ref), intent, snapshot.companions.get(ref))
+        for ref, intent in intents.items()
+        # A policy with an owner is in no inventory, and goes when its owner does.
+        if intent.inventory or ref in snapshot.policies
+    ]
+    return Survey(cluster, DEPLOYER, snapshot, subjects), uid.result()
+
+
+def _is_another(uid: str, earlier: Properties) -> bool:
+    return bool(uid and earlier.get("clusterUid")) and uid != earlier["clusterUid"]
+
+
+def _in_words(found: Iterable[Finding]) -> list[str]:
+    lines = [printable(str(finding)) for finding in found if finding.kind not in kinds.NOTICES]
+    return lines if len(lines) <= _MOST_LISTED else [*lines[:_MOST_LISTED], "and more; run `podfence drift check`"]
+
+
+def _tell(lines: Iterable[str]) -> None:
+    for line in lines:
+        print(f"podfence: {line}", file=sys.stderr, flush=True)
+
+
+def _repair(properties: Properties, earlier: Properties) -> Properties:
+    try:
+        survey, uid = _survey(properties)
+        if _is_another(uid, earlier) and any(subject.live is None for subject in survey.subjects):
+            raise Unavailable("the kubeconfig now leads to another cluster; switch back, or run `pulumi up --refresh`")
+        found = survey.check()
+        if failed := survey.repair(declared=True):
+            raise Unavailable("\n".join(_in_words(failed)))
+    except PodfenceError as error:
+        sys.tracebacklimit = 0  # Pulumi prints whatever a dynamic provider raises with its traceback.
+        raise pulumi.RunError(str(error)) from None
+    _tell(f"repaired {line}" for line in _in_words(finding for finding in found if finding.repaired))
+    _tell(_in_words(finding for finding in found if not finding.repaired))
+    return {key: properties[key] for key in _INPUTS} | {"findings": [], "clusterUid": uid}
+
+
+class GuardProvider(dynamic.ResourceProvider):
+    serialize_as_secret_always = False
+
+    def create(self, props: Properties) -> dynamic.CreateResult:
+        return dynamic.CreateResult("guard", _repair(props, {}))
+
+    def read(self, id_: str, props: Properties) -> dynamic.ReadResult:
+        try:
+            survey, uid = _survey(props)
+            if _is_another(uid, props):
+                raise Unavailable("the kubeconfig now leads to another cluster")
+            found = _in_words(survey.check())
+        except PodfenceError as error:
+            found = [f"could not check: {error}"]
+        _tell(found)
+        return dynamic.ReadResult(id_, props | {"findings": found})
+
+    def diff(self, _id: str, _olds: Properties, _news: Properties) -> dynamic.DiffResult:
+        if _olds.get("findings") or any(_olds.get(key) != _news.get(key) for key in _INPUTS):
+            return dynamic.DiffResult(changes=True)
+        # In an update this runs after Pulumi's own writes, so it also sees an address that moved meanwhile.
+        try:
+            survey, uid = _survey(_news)
+            survey.check()
+        except PodfenceError:
+            return dynamic.DiffResult(changes=True)
+        return dynamic.DiffResult(changes=_is_another(uid, _olds) or any(step.writes for step in survey.steps))
+
+    def update(self, _id: str, _olds: Properties, _news: Properties) -> dynamic.UpdateResult:
+        return dynamic.UpdateResult(_repair(_news, _olds))
+
+
+class Guard(dynamic.Resource, module="podfence", name="Guard"):
+    findings: pulumi.Output[list[str]]
+
+    def __init__(self, name: str, connection: pulumi.Output[str], policies: pulumi.Output[str], after: Any) -> None:
+        # It has no parent: as a child, it would wait for components that depend on that parent, and they for it.
+        options = pulumi.ResourceOptions(depends_on=after, additional_secret_outputs=["connection"])
+        properties = {"connection": pulumi.Output.secret(connection), "policies": policies, "findings": []}
+        super().__init__(GuardProvider(), name, properties, options)

@@ -1,0 +1,109 @@
+"""Arguments that may hold Outputs, as plain data: with stand-ins now, and with their values later.
+
+Which objects a component has must be settled at once, since nothing is created inside `apply`. So it is planned twice.
+"""
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import pulumi
+from pydantic.alias_generators import to_snake
+
+from pulumi_podfence.model.errors import InputError, Path, PodfenceError, Problem
+
+PENDING = "podfence-pending"
+_CIDRS = ["0.0.0.0/0"]
+_STAND_INS: dict[str, Any] = {
+    **dict.fromkeys(("namespace", "image", "host", "service", "uid", "infra_id", "kubeconfig"), PENDING),
+    **dict.fromkeys(("port", "api_server_port", "konnectivity_port"), 1),
+    **dict.fromkeys(("blocked_cidrs", "shoot_networks", "node_port_addresses"), _CIDRS),
+    **dict.fromkeys(("users", "groups"), (PENDING,)),
+    "cidr": _CIDRS[0],
+    "ports": [1],
+    "kubernetes_version": "1.30",
+}
+_TEXT_MAPS = ("pods", "namespace_labels", "policy_labels", "owner")
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """Pulumi prints a RunError as a message, and anything else as a traceback."""
+    try:
+        yield
+    except PodfenceError as error:
+        raise pulumi.RunError(str(error)) from None
+
+
+def as_data(value: Any) -> Any:
+    """Dataclasses, mappings and sequences as dicts and lists; a component as the peer that names it."""
+    if hasattr(value, "as_peer"):
+        return value.as_peer()
+    if dataclasses.is_dataclass(value):
+        value = {item.name.removesuffix("_"): getattr(value, item.name) for item in dataclasses.fields(value)}
+    if isinstance(value, Mapping):
+        return {key: as_data(item) for key, item in value.items() if item is not None}
+    if isinstance(value, list | tuple):
+        return [as_data(item) for item in value]
+    return pulumi.Output.from_input(value) if inspect.isawaitable(value) else value
+
+
+def _replace(value: Any, by: Callable[[Path, pulumi.Output[Any]], Any], path: Path = ()) -> Any:
+    if isinstance(value, dict):
+        return {key: _replace(item, by, (*path, key)) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_replace(item, by, (*path, index)) for index, item in enumerate(value)]
+    return by(path, value) if isinstance(value, pulumi.Output) else value
+
+
+def outputs_in(value: Any) -> list[pulumi.Output[Any]]:
+    found: list[pulumi.Output[Any]] = []
+    _replace(value, lambda _, output: found.append(output))
+    return found
+
+
+def _whole_numbers(value: Any) -> Any:
+    """Every number in an Output arrives as a float."""
+    if isinstance(value, dict):
+        return {key: _whole_numbers(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_whole_numbers(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def resolved(data: dict[str, Any]) -> pulumi.Output[dict[str, Any]]:
+    def fill(values: list[Any]) -> dict[str, Any]:
+        remaining = iter(values)
+        filled: dict[str, Any] = _replace(data, lambda *_: _whole_numbers(next(remaining)))
+        return filled
+
+    return pulumi.Output.from_input(outputs_in(data)).apply(fill)
+
+
+def _without_exceptions(value: Any) -> Any:
+    """An `except` can be checked against its `cidr` only when both are known."""
+    if isinstance(value, dict):
+        unsettled = "cidr" in value and outputs_in([value["cidr"], value.get("except")])
+        return {key: _without_exceptions(item) for key, item in value.items() if not (unsettled and key == "except")}
+    return [_without_exceptions(item) for item in value] if isinstance(value, list) else value
+
+
+def with_stand_ins(data: dict[str, Any], at: Path, droppable: Collection[str] = ()) -> dict[str, Any]:
+    """`droppable` keys have no bearing on which objects exist, so they are left out if they hold an Output."""
+
+    def stand_in(path: Path, _: object) -> Any:
+        keys = [to_snake(step) for step in path if isinstance(step, str)]
+        if len(keys) > 1 and keys[-2] in _TEXT_MAPS:
+            return PENDING
+        if keys[-1] not in _STAND_INS:
+            raise InputError(
+                [Problem((*at, *path), "decides which objects exist, so it cannot be an Output; give a plain value")]
+            )
+        value = _STAND_INS[keys[-1]]
+        return value[0] if isinstance(path[-1], int) else as_data(value)
+
+    kept = {key: value for key, value in data.items() if to_snake(key) not in droppable or not outputs_in(value)}
+    replaced: dict[str, Any] = _replace(_without_exceptions(kept), stand_in)
+    return replaced

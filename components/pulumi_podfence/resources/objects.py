@@ -1,0 +1,38 @@
+"""One Kubernetes object as a resource of the Kubernetes provider."""
+
+from collections.abc import Mapping
+from functools import cache
+from importlib.metadata import version
+from typing import Any
+
+import pulumi
+
+from pulumi_podfence.model.objects import Manifest
+
+PACKAGE_TOKEN = "kubernetes:core/v1:Namespace"
+
+
+@cache
+def _provider_version() -> str:
+    return version("pulumi-kubernetes")
+
+
+class KubernetesObject(pulumi.CustomResource):
+    """The same type tokens and state as the classes of pulumi_kubernetes, whose import and type checks cost seconds."""
+
+    metadata: pulumi.Output[Manifest]
+    spec: pulumi.Output[Manifest]
+
+    def __init__(
+        self,
+        name: str,
+        properties: Mapping[str, Any],
+        parent: pulumi.Resource,
+        provider: pulumi.ProviderResource | None,
+        depends_on: Any,
+    ) -> None:
+        group = properties["apiVersion"] if "/" in properties["apiVersion"] else "core/v1"
+        options = pulumi.ResourceOptions(
+            parent=parent, provider=provider, depends_on=depends_on, version=_provider_version()
+        )
+        super().__init__(f"kubernetes:{group}:{properties['kind']}", name, dict(properties), options)

@@ -1,0 +1,49 @@
+"""The environment program: stack config in, components out."""
+
+import json
+from typing import Any
+
+import pulumi
+from pulumi.runtime import config as runtime_config
+
+from pulumi_podfence.model.stack import PREFIX, read_stack
+from pulumi_podfence.resources.components import DriftRefresh, HostedControlPlane, IsolatedNamespace, WorkerPool
+from pulumi_podfence.resources.inputs import plain_errors
+from pulumi_podfence.resources.network import ClusterNetwork
+
+_COMPONENTS = {"plane": HostedControlPlane, "namespace": IsolatedNamespace, "pool": WorkerPool}
+
+
+def _config() -> dict[str, Any]:
+    """All of our keys, and not just the known ones, so that a misspelt key is refused."""
+    found = {}
+    for key in runtime_config.get_config_env().keys() | runtime_config.CONFIG.get().keys():
+        if key.startswith(PREFIX):
+            try:
+                found[key] = json.loads(runtime_config.get_config(key))
+            except ValueError:
+                found[key] = runtime_config.get_config(key)
+    return found
+
+
+def _is_secret(key: str) -> bool:
+    return runtime_config.is_config_secret(key) or key in runtime_config.get_config_secret_keys_env()
+
+
+def deploy_stack(opts: pulumi.ResourceOptions | None = None) -> ClusterNetwork:
+    """Declare everything under the stack's `podfence:` config keys."""
+    with plain_errors():
+        stack = read_stack(_config())
+    network = ClusterNetwork("cluster", stack.cluster.data() | {"expect": [item.data() for item in stack.expect]}, opts)
+    network.whole_stack = True
+    for _, spec in stack.components():
+        network.directory.add(spec)
+    for path, spec in stack.components():
+        data = spec.data() | {"network": network, "_path": path}
+        # Pulumi says only that the key holds a secret somewhere, so whatever could carry one is kept secret.
+        if _is_secret(str(path[0])):
+            data |= {key: pulumi.Output.secret(data[key]) for key in ("env", "command", "args", "image") if key in data}
+        _COMPONENTS[spec.kind](spec.name, data, opts)
+    if refresh := stack.drift_refresh:
+        DriftRefresh(refresh.name, refresh.data() | {"network": network, "_path": (PREFIX + "driftRefresh",)}, opts)
+    return network

@@ -1,0 +1,150 @@
+"""Unit-test a Pulumi program that uses podfence: mocks and given facts, with no cluster and no network."""
+
+import asyncio
+import contextvars
+import json
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import pulumi
+from pulumi.runtime import MockCallArgs, MockResourceArgs
+
+from pulumi_podfence.analysis import routes
+from pulumi_podfence.analysis.expectations import check_stated
+from pulumi_podfence.analysis.stack_world import stack_world
+from pulumi_podfence.analysis.verdict import ALLOWED, BLOCKED, judge
+from pulumi_podfence.analysis.world import World
+from pulumi_podfence.model import facts as keys
+from pulumi_podfence.model.addresses import family
+from pulumi_podfence.model.expectation import Expectation
+from pulumi_podfence.model.facts import Facts, target
+from pulumi_podfence.model.files import facts_from
+from pulumi_podfence.model.objects import Manifest, Ref
+from pulumi_podfence.model.ports import Port
+from pulumi_podfence.model.settings import ClusterSettings
+from pulumi_podfence.model.validation import validate
+from pulumi_podfence.policies.build import Built
+
+__all__ = ["Mocks", "facts", "run"]
+
+
+def facts(
+    *,
+    api_server: Iterable[str] = ("192.0.2.10:6443",),
+    cluster_ips: Iterable[str] = ("10.96.0.1:443",),
+    dns: Iterable[str] = ("10.96.0.10:53", "kube-system{k8s-app=kube-dns}:53"),
+    nodes: Iterable[str] = ("172.18.0.2",),
+    pod_cidrs: Iterable[str] = ("10.244.0.0/16",),
+    service_cidrs: Iterable[str] = ("10.96.0.0/16",),
+    cni: Iterable[str] = (),
+    hosts: Mapping[str, Iterable[str]] | None = None,
+    services: Mapping[str, Iterable[str]] | None = None,
+) -> Facts:
+    """The facts of a plain cluster, with these in place of its own. An empty list is a lookup that failed."""
+    given = {
+        keys.ENDPOINTS: list(api_server),
+        keys.CLUSTER_IPS: list(cluster_ips),
+        keys.DNS: list(dns),
+        keys.NODES: list(nodes),
+        keys.POD_CIDRS: list(pod_cidrs),
+        keys.SERVICE_CIDRS: list(service_cidrs),
+        keys.CNI: [cni] if isinstance(cni, str) else list(cni),
+        **{keys.HOST + name: list(values) for name, values in (hosts or {}).items()},
+        **{keys.SERVICE + name: list(values) for name, values in (services or {}).items()},
+    }
+    given[keys.API_PORTS] = [str(target(value).port or 443) for value in given[keys.ENDPOINTS]]
+    given[keys.IP_FAMILIES] = [family(cidr) for cidr in (*given[keys.POD_CIDRS], *given[keys.SERVICE_CIDRS])]
+    return facts_from(
+        {"version": 1, "facts": {key: {"values": values, "source": "test"} for key, values in given.items()}}
+    )
+
+
+def _plain(value: Any) -> Any:
+    """Numbers come back from Pulumi's wire format as floats, and secrets in a wrapper."""
+    value = pulumi.runtime.rpc.unwrap_rpc_secret(value)
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+class Mocks(pulumi.runtime.Mocks):
+    """For `pulumi.runtime.set_mocks`, or through `run`. Subclass it to mock other providers too."""
+
+    def __init__(self, given: Facts | None = None) -> None:
+        self.facts = given or facts()
+        self.resources: list[MockResourceArgs] = []
+        self._deployed: tuple[Built, ClusterSettings] | None = None
+
+    def new_resource(self, args: MockResourceArgs) -> tuple[str | None, dict[str, Any]]:
+        self.resources.append(args)
+        return f"{args.name}-id", args.inputs
+
+    def call(self, args: MockCallArgs) -> tuple[dict[str, Any], list[tuple[str, str]] | None]:
+        return {}, None
+
+    def record(self, built: Built, settings: ClusterSettings) -> None:
+        """Called by a ClusterNetwork with all that it has compiled."""
+        self._deployed = (built, settings)
+
+    def objects(self, kind: str, namespace: str | None = None) -> list[Manifest]:
+        """The Kubernetes objects of one kind that the program registered, or that the guard would write."""
+        found = [_plain(resource.inputs) for resource in self.resources if resource.typ.startswith("kubernetes:")]
+        found += self._deployed[0].companions.values() if self._deployed else ()
+        chosen = (made for made in found if made.get("kind") == kind)
+        return [made for made in chosen if namespace in (None, made.get("metadata", {}).get("namespace"))]
+
+    def policies(self, namespace: str | None = None) -> list[Manifest]:
+        return sorted(self.objects("NetworkPolicy", namespace), key=Ref.of)
+
+    def _world(self) -> World:
+        assert self._deployed, "the program declared no podfence component"
+        built, settings = self._deployed
+        others = [
+            made for kind in ("Namespace", "NetworkPolicy", "Deployment", "Service") for made in self.objects(kind)
+        ]
+        return stack_world(built, settings, [made for made in others if "name" in made.get("metadata", {})])
+
+    def can(self, source: str, destination: str, port: int | str | None = None) -> bool:
+        """Whether the connection is allowed. An answer that is neither yes nor no fails the test."""
+        world = self._world()
+        found = routes.routes(world, destination, None if port is None else Port.parse(port))
+        answer = judge(world, routes.resolve(world, source), found).answer
+        assert answer in (ALLOWED, BLOCKED), f"{source} to {destination}: {answer}"
+        return answer == ALLOWED
+
+    def expect(self, source: str, destination: str, port: int | str | None = None, *, allowed: bool) -> None:
+        """Fail the test, with the reasons, unless the connection is as stated."""
+        stated = {"from": source, "to": destination, "allowed": allowed} | ({} if port is None else {"port": port})
+        if broken := check_stated(self._world(), [(0, validate(Expectation, stated))]):
+            raise AssertionError(broken[0])
+
+
+def run(
+    program: Callable[[], object],
+    given: Facts | Mocks | None = None,
+    *,
+    config: Mapping[str, object] | None = None,
+    project: str = "project",
+    stack: str = "test",
+    preview: bool = False,
+) -> Mocks:
+    """Run a program to its end under mocks. What would fail `pulumi up` raises `pulumi.RunError`."""
+    mocks = given if isinstance(given, Mocks) else Mocks(given)
+
+    def whole_program() -> None:
+        with asyncio.Runner() as runner:
+            asyncio.set_event_loop(runner.get_loop())
+            pulumi.runtime.reset_options(project=project, stack=stack, preview=preview)
+            pulumi.runtime.set_mocks(mocks, project=project, stack=stack, preview=preview)
+            pulumi.runtime.set_all_config(
+                {k: v if isinstance(v, str) else json.dumps(v) for k, v in (config or {}).items()}
+            )
+            pulumi.runtime.test(program)()
+
+    # Its own thread and context, so that Pulumi's global settings and event loop end with the run.
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(contextvars.Context().run, whole_program).result()
+    return mocks

@@ -1,0 +1,163 @@
+"""A throwaway etcd and kube-apiserver on loopback, with the objects that discovery reads."""
+
+import json
+import subprocess
+from collections.abc import Iterable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Self
+
+from lab import fixtures, toolchain
+from lab.processes import Daemon, free_port
+from pulumi_podfence.discovery.client import ENDPOINT_SLICES, NAMESPACES, NETWORK_POLICIES, ApiError, Cluster, Kind
+from pulumi_podfence.discovery.kubeconfig import Connection
+from pulumi_podfence.model.errors import Unavailable
+from pulumi_podfence.model.objects import Manifest, Ref
+
+_MERGE = {"Content-Type": "application/merge-patch+json"}
+_SYSTEM = ("default", "kube-system", "kube-public", "kube-node-lease")
+_SWEPT = [
+    NETWORK_POLICIES,
+    *(Kind("v1", plural) for plural in ("configmaps", "pods", "serviceaccounts", "events")),
+    Kind("apps/v1", "deployments"),
+    Kind("batch/v1", "cronjobs"),
+]
+
+
+class ControlPlane:
+    """With `collectors`, kube-controller-manager runs too; without it, every delete by Pulumi hangs."""
+
+    def __init__(
+        self,
+        folder: Path,
+        version: str = toolchain.KUBERNETES,
+        *,
+        collectors: bool = True,
+        services: str = "10.96.0.0/16",
+        bind: str = "127.0.0.1",
+        port: int = 0,
+    ) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self.folder, self.port, self._bin = folder, port or free_port(), toolchain.kubernetes(version)
+        self.url, self.ca = f"https://127.0.0.1:{self.port}", folder / "certs" / "apiserver.crt"
+        self._collectors, self._services, self._bind = collectors, services, bind
+        self.kubeconfig = self.kubeconfig_for("admin")
+        self._running = ExitStack()
+
+    def kubeconfig_for(self, token: str, name: str = "", server: str = "") -> Path:
+        """The tokens `admin` and `limited` exist from the start; the second has no rights."""
+        cluster = {"server": self.url, "certificate-authority": str(self.ca), "tls-server-name": "kubernetes"}
+        config = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": "lab",
+            "clusters": [{"name": "lab", "cluster": {"server": server} if server else cluster}],
+            "users": [{"name": "lab", "user": {"token": token}}],
+            "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "lab"}}],
+        }
+        (path := self.folder / f"{name or token}.kubeconfig").write_text(json.dumps(config, indent=1))
+        return path
+
+    def run(self, name: str, *arguments: object) -> Daemon:
+        """Start a program of the toolchain, which ends with this control plane."""
+        binary = self._bin / name if (self._bin / name).exists() else toolchain.kubernetes() / name
+        daemon = Daemon([binary, *arguments], self.folder / f"{Path(name).name}.log")
+        self._running.callback(daemon.kill)
+        return daemon
+
+    def __enter__(self) -> Self:
+        with ExitStack() as on_failure:
+            on_failure.callback(self._running.close)
+            self._start()
+            on_failure.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._running.close()
+
+    def _start(self) -> None:
+        folder, etcd, peer = self.folder, f"http://127.0.0.1:{free_port()}", f"http://127.0.0.1:{free_port()}"
+        subprocess.run(["openssl", "genrsa", "-out", folder / "sa.key", "2048"], check=True, capture_output=True)
+        (folder / "tokens.csv").write_text("admin,admin,1,system:masters\nlimited,limited,2\n")
+        urls = (f"--listen-client-urls={etcd}", f"--advertise-client-urls={etcd}", f"--listen-peer-urls={peer}")
+        self.run("etcd", f"--data-dir={folder / 'etcd'}", "--unsafe-no-fsync", *urls)
+        self.server = self.run(
+            "kube-apiserver",
+            f"--etcd-servers={etcd}",
+            f"--cert-dir={self.ca.parent}",
+            f"--secure-port={self.port}",
+            f"--bind-address={self._bind}",
+            f"--advertise-address={'2001:db8::10' if ':' in self._services.split(',')[0] else '192.0.2.10'}",
+            "--endpoint-reconciler-type=none",  # The lab writes the API server's slices itself, and so can move them.
+            f"--service-cluster-ip-range={self._services}",
+            f"--service-account-key-file={folder / 'sa.key'}",
+            f"--service-account-signing-key-file={folder / 'sa.key'}",
+            "--service-account-issuer=https://kubernetes.default.svc",
+            f"--token-auth-file={folder / 'tokens.csv'}",
+            "--authorization-mode=RBAC",
+            "--disable-admission-plugins=ServiceAccount",
+        )
+        self.server.wait_until(self.ca.exists)
+        self.api = Cluster(Connection(str(self.kubeconfig)))
+        self.server.wait_until(self._is_ready)
+        if self._collectors:
+            quick = ("--leader-elect=false", "--secure-port=0", "--kube-api-qps=1000", "--kube-api-burst=1000")
+            self.run("kube-controller-manager", f"--kubeconfig={self.kubeconfig}", "--controllers=namespace,garbagecollector", *quick)
+
+    def _is_ready(self) -> bool:
+        try:
+            self.api.request("GET", "/readyz")
+        except Unavailable as error:
+            # A ready server answers in plain text.
+            return "not JSON" in str(error) and bool(self.api.get(Kind("v1", "services"), Ref("default", "kubernetes")))
+        return False
+
+    def restart(self) -> None:
+        self.server.kill()
+        self.server.start()
+        self.server.wait_until(self._is_ready)
+
+    def kubectl(self, *arguments: str, stdin: str | None = None, check: bool = True) -> subprocess.CompletedProcess[str]:
+        command = [str(toolchain.kubernetes() / "kubectl"), f"--kubeconfig={self.kubeconfig}", f"--cache-dir={self.folder}/cache"]
+        done = subprocess.run([*command, *arguments], input=stdin, capture_output=True, text=True, timeout=120)
+        if check and done.returncode:
+            raise RuntimeError(done.stderr)
+        return done
+
+    def load(self, objects: Iterable[Manifest], manager: str = "lab") -> None:
+        """Apply objects, with their status."""
+        for made in objects:
+            path = Kind.of(made["apiVersion"], made["kind"]).path(*Ref.of(made))
+            self.api.request("PATCH", path, made, {"Content-Type": "application/apply-patch+yaml"}, fieldManager=manager, force="true")
+            if "status" in made:
+                self.api.request("PATCH", f"{path}/status", {"status": made["status"]}, _MERGE)
+
+    def remove(self, kind: Kind, ref: Ref) -> None:
+        with suppress(ApiError):
+            self.api.request("DELETE", kind.path(*ref), gracePeriodSeconds=0)
+
+    def load_plain_cluster(self) -> None:
+        self.load(fixtures.plain_cluster())
+
+    def move_api_server(self, *addresses: str, port: int = 6443) -> None:
+        self.load([fixtures.endpoint_slice(Ref("default", "kubernetes"), addresses, {"https": port})])
+
+    def policies(self, namespace: str = "") -> dict[Ref, Manifest]:
+        return {Ref.of(item): item for item in self.api.items(NETWORK_POLICIES, namespace)}
+
+    def reset(self) -> None:
+        """Back to a plain cluster, without waiting for the namespace controller."""
+        for extra in self.api.items(ENDPOINT_SLICES, "default"):
+            self.remove(ENDPOINT_SLICES, Ref.of(extra))
+        for name in (name for item in self.api.items(NAMESPACES) if (name := Ref.of(item).name) not in _SYSTEM):
+            for kind in _SWEPT:
+                self.remove(kind, Ref(name, ""))
+            for service in self.api.items(services := Kind("v1", "services"), name):
+                self.remove(services, Ref.of(service))
+            self.remove(NAMESPACES, Ref("", name))
+            while live := self.api.get(NAMESPACES, Ref("", name)):
+                with suppress(ApiError):
+                    live["metadata"]["finalizers"] = []
+                    self.api.request("PUT", NAMESPACES.path("", name) + "/finalize", live | {"spec": {"finalizers": []}})
+                    self.remove(NAMESPACES, Ref("", name))
+        self.load_plain_cluster()

@@ -1,0 +1,85 @@
+"""The real Pulumi engine, on a copy of a project, with local state."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import yaml
+
+from lab import ROOT, toolchain
+
+
+class Result(NamedTuple):
+    status: int
+    output: str
+
+    @property
+    def changes(self) -> dict[str, int]:
+        """The summary's counts, by `created`, `updated`, `deleted` and `replaced`."""
+        summary = self.output.rpartition("Resources:")[2]
+        found = re.findall(r"(\d+) (?:to )?(create|update|delete|replace)", summary)
+        return {f"{verb}d": int(count) for count, verb in found}
+
+
+class Project:
+    """One stack. Pulumi rewrites stack files, so it works on a copy. `program` replaces the project's `__main__.py`."""
+
+    def __init__(
+        self,
+        folder: Path,
+        kubeconfig: Path,
+        stack: str = "dev",
+        *,
+        config: Mapping[str, Any] | None = None,
+        program: str | None = None,
+        source: Path = ROOT,
+        python: Path = Path(sys.executable),
+    ) -> None:
+        self.folder, self.stack, self._python = folder, stack, python
+        settings = yaml.safe_load((source / "Pulumi.yaml").read_text())
+        settings["runtime"]["options"]["virtualenv"] = str(python.parent.parent)
+        in_project = Path(settings.get("stackConfigDir", "."), f"Pulumi.{stack}.yaml")
+        self.file = folder / in_project
+        for needed in (self.file.parent, folder / "state"):
+            needed.mkdir(parents=True, exist_ok=True)
+        (folder / "Pulumi.yaml").write_text(yaml.safe_dump(settings))
+        (folder / "__main__.py").write_text(program or (source / "__main__.py").read_text())
+        if config is None and program is None:
+            shutil.copy(source / in_project, self.file)
+        tools = toolchain.pulumi()
+        self.env = {**os.environ, **tools, "KUBECONFIG": str(kubeconfig), "PULUMI_CONFIG_PASSPHRASE": "lab"}
+        self.env |= {"PULUMI_BACKEND_URL": f"file://{folder / 'state'}", "PATH": f"{python.parent}{os.pathsep}{tools['PATH']}"}
+        self.run("stack", "init")
+        if config is not None:
+            self.configure(config)
+
+    def configure(self, config: Mapping[str, Any]) -> None:
+        """Replace the stack's config. A key with no prefix gets `podfence:`."""
+        stored = yaml.safe_load(self.file.read_text())
+        stored["config"] = {key if ":" in key else f"podfence:{key}": value for key, value in config.items()}
+        self.file.write_text(yaml.safe_dump(json.loads(json.dumps(stored))))
+
+    def run(self, *arguments: str, check: bool = True) -> Result:
+        command = ["pulumi"]
+        if arguments[0] in ("up", "preview") and not shutil.which("pulumi-language-python", path=self.env["PATH"]):
+            command = [str(self._python), "-P", str(ROOT / "lab" / "host.py")]
+        command += [*arguments, "--stack", self.stack, "--non-interactive", "--color=never"]
+        done = subprocess.run(command, cwd=self.folder, env=self.env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=900)
+        if check and done.returncode:
+            raise RuntimeError(f"pulumi {' '.join(arguments)} failed:\n{done.stdout}")
+        return Result(done.returncode, done.stdout)
+
+    def up(self, *arguments: str, check: bool = True) -> Result:
+        return self.run("up", "--yes", "--skip-preview", *arguments, check=check)
+
+    def refresh(self, *arguments: str, check: bool = True) -> Result:
+        return self.run("refresh", "--yes", "--skip-preview", *arguments, check=check)
+
+    def destroy(self) -> Result:
+        return self.run("destroy", "--yes", "--skip-preview")
