@@ -11,6 +11,7 @@ from lab import fixtures, toolchain
 from lab.processes import Daemon, free_port
 from pulumi_podfence.discovery.client import ENDPOINT_SLICES, NAMESPACES, NETWORK_POLICIES, ApiError, Cluster, Kind
 from pulumi_podfence.discovery.kubeconfig import Connection
+from pulumi_podfence.model import names
 from pulumi_podfence.model.errors import Unavailable
 from pulumi_podfence.model.objects import Manifest, Ref
 
@@ -101,8 +102,16 @@ class ControlPlane:
         self.api = Cluster(Connection(str(self.kubeconfig)))
         self.server.wait_until(self._is_ready)
         if self._collectors:
-            quick = ("--leader-elect=false", "--secure-port=0", "--kube-api-qps=1000", "--kube-api-burst=1000")
-            self.run("kube-controller-manager", f"--kubeconfig={self.kubeconfig}", "--controllers=namespace,garbagecollector", *quick)
+            self.start_collectors()
+
+    def start_collectors(self) -> None:
+        quick = ("--leader-elect=false", "--secure-port=0", "--kube-api-qps=1000", "--kube-api-burst=1000")
+        self.run(
+            "kube-controller-manager",
+            f"--kubeconfig={self.kubeconfig}",
+            "--controllers=namespace,garbagecollector",
+            *quick,
+        )
 
     def _is_ready(self) -> bool:
         try:
@@ -117,8 +126,14 @@ class ControlPlane:
         self.server.start()
         self.server.wait_until(self._is_ready)
 
-    def kubectl(self, *arguments: str, stdin: str | None = None, check: bool = True) -> subprocess.CompletedProcess[str]:
-        command = [str(toolchain.kubernetes() / "kubectl"), f"--kubeconfig={self.kubeconfig}", f"--cache-dir={self.folder}/cache"]
+    def kubectl(
+        self, *arguments: str, stdin: str | None = None, check: bool = True
+    ) -> subprocess.CompletedProcess[str]:
+        command = [
+            str(toolchain.kubernetes() / "kubectl"),
+            f"--kubeconfig={self.kubeconfig}",
+            f"--cache-dir={self.folder}/cache",
+        ]
         done = subprocess.run([*command, *arguments], input=stdin, capture_output=True, text=True, timeout=120)
         if check and done.returncode:
             raise RuntimeError(done.stderr)
@@ -128,7 +143,14 @@ class ControlPlane:
         """Apply objects, with their status."""
         for made in objects:
             path = Kind.of(made["apiVersion"], made["kind"]).path(*Ref.of(made))
-            self.api.request("PATCH", path, made, {"Content-Type": "application/apply-patch+yaml"}, fieldManager=manager, force="true")
+            self.api.request(
+                "PATCH",
+                path,
+                made,
+                {"Content-Type": "application/apply-patch+yaml"},
+                fieldManager=manager,
+                force="true",
+            )
             if "status" in made:
                 self.api.request("PATCH", f"{path}/status", {"status": made["status"]}, _MERGE)
 
@@ -147,6 +169,9 @@ class ControlPlane:
 
     def reset(self) -> None:
         """Back to a plain cluster, without waiting for the namespace controller."""
+        for plural in ("clusterroles", "clusterrolebindings"):
+            self.api.request("DELETE", Kind("rbac.authorization.k8s.io/v1", plural).path(), labelSelector=names.STACK)
+        self.remove(NETWORK_POLICIES, Ref("default", ""))
         for extra in self.api.items(ENDPOINT_SLICES, "default"):
             self.remove(ENDPOINT_SLICES, Ref.of(extra))
         for name in (name for item in self.api.items(NAMESPACES) if (name := Ref.of(item).name) not in _SYSTEM):
@@ -158,6 +183,8 @@ class ControlPlane:
             while live := self.api.get(NAMESPACES, Ref("", name)):
                 with suppress(ApiError):
                     live["metadata"]["finalizers"] = []
-                    self.api.request("PUT", NAMESPACES.path("", name) + "/finalize", live | {"spec": {"finalizers": []}})
+                    self.api.request(
+                        "PUT", NAMESPACES.path("", name) + "/finalize", live | {"spec": {"finalizers": []}}
+                    )
                     self.remove(NAMESPACES, Ref("", name))
         self.load_plain_cluster()

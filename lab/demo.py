@@ -16,7 +16,9 @@ def step(title: str) -> None:
 
 
 def summarise(result: Result) -> None:
-    for line in dict.fromkeys(line.strip() for line in result.output.splitlines() if line.strip().startswith("podfence: ")):
+    for line in dict.fromkeys(
+        line.strip() for line in result.output.splitlines() if line.strip().startswith("podfence: ")
+    ):
         print(line)
     print("pulumi:", ", ".join(f"{count} {verb}" for verb, count in result.changes.items()) or "no changes", flush=True)
 

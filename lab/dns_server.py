@@ -11,7 +11,14 @@ from pulumi_podfence.model.errors import Unavailable
 
 
 class DnsServer:
-    def __init__(self, folder: Path, records: Mapping[str, Sequence[str]], zone: str = "example.test", host: str = "127.0.0.1", port: int = 0) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        records: Mapping[str, Sequence[str]],
+        zone: str = "example.test",
+        host: str = "127.0.0.1",
+        port: int = 0,
+    ) -> None:
         port = port or free_port()
         self.address, self._zone, self._serial = f"{host}:{port}", zone, 0
         self._file, config = folder / f"zone-{port}", folder / f"Corefile-{port}"
@@ -22,8 +29,16 @@ class DnsServer:
 
     def _write(self, records: Mapping[str, Sequence[str]]) -> None:
         self._serial += 1
-        lines = [f"$ORIGIN {self._zone}.", f"@ 1 IN SOA ns hostmaster {self._serial} 60 60 60 1", f"serial-{self._serial} 1 IN A 127.0.0.1"]
-        lines += [f"{name} 1 IN {'AAAA' if ':' in item else 'A'} {item}" for name, listed in records.items() for item in listed]
+        lines = [
+            f"$ORIGIN {self._zone}.",
+            f"@ 1 IN SOA ns hostmaster {self._serial} 60 60 60 1",
+            f"serial-{self._serial} 1 IN A 127.0.0.1",
+        ]
+        lines += [
+            f"{name} 1 IN {'AAAA' if ':' in item else 'A'} {item}"
+            for name, listed in records.items()
+            for item in listed
+        ]
         (draft := self._file.with_suffix(".new")).write_text("\n".join(lines) + "\n")
         draft.rename(self._file)
 

@@ -54,7 +54,10 @@ class Project:
             shutil.copy(source / in_project, self.file)
         tools = toolchain.pulumi()
         self.env = {**os.environ, **tools, "KUBECONFIG": str(kubeconfig), "PULUMI_CONFIG_PASSPHRASE": "lab"}
-        self.env |= {"PULUMI_BACKEND_URL": f"file://{folder / 'state'}", "PATH": f"{python.parent}{os.pathsep}{tools['PATH']}"}
+        self.env |= {
+            "PULUMI_BACKEND_URL": f"file://{folder / 'state'}",
+            "PATH": f"{python.parent}{os.pathsep}{tools['PATH']}",
+        }
         self.run("stack", "init")
         if config is not None:
             self.configure(config)
@@ -70,7 +73,15 @@ class Project:
         if arguments[0] in ("up", "preview") and not shutil.which("pulumi-language-python", path=self.env["PATH"]):
             command = [str(self._python), "-P", str(ROOT / "lab" / "host.py")]
         command += [*arguments, "--stack", self.stack, "--non-interactive", "--color=never"]
-        done = subprocess.run(command, cwd=self.folder, env=self.env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=900)
+        done = subprocess.run(
+            command,
+            cwd=self.folder,
+            env=self.env,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            timeout=900,
+        )
         if check and done.returncode:
             raise RuntimeError(f"pulumi {' '.join(arguments)} failed:\n{done.stdout}")
         return Result(done.returncode, done.stdout)

@@ -22,13 +22,29 @@ def policy(where: str, pods: Mapping[str, str] | None = None, **directions: list
     return thing("networking.k8s.io/v1", "NetworkPolicy", where, spec=spec | directions)
 
 
-def pod(where: str, labels: Mapping[str, str], addresses: Sequence[str] = (), ports: Iterable[Manifest] = (), **spec: object) -> Manifest:
-    made = thing("v1", "Pod", where, labels, spec={"containers": [{"name": "main", "image": "example.com/main", "ports": list(ports)}], **spec})
-    status = {"phase": "Running", "podIP": addresses[0], "podIPs": [{"ip": item} for item in addresses]} if addresses else {}
+def pod(
+    where: str, labels: Mapping[str, str], addresses: Sequence[str] = (), ports: Iterable[Manifest] = (), **spec: object
+) -> Manifest:
+    made = thing(
+        "v1",
+        "Pod",
+        where,
+        labels,
+        spec={"containers": [{"name": "main", "image": "example.com/main", "ports": list(ports)}], **spec},
+    )
+    status = (
+        {"phase": "Running", "podIP": addresses[0], "podIPs": [{"ip": item} for item in addresses]} if addresses else {}
+    )
     return made | ({"status": status} if status else {})
 
 
-def deployment(where: str, labels: Mapping[str, str], ports: Iterable[Manifest] = (), kind: str = "Deployment", args: Sequence[str] = ()) -> Manifest:
+def deployment(
+    where: str,
+    labels: Mapping[str, str],
+    ports: Iterable[Manifest] = (),
+    kind: str = "Deployment",
+    args: Sequence[str] = (),
+) -> Manifest:
     container = {"name": "main", "image": "example.com/main", "ports": list(ports), "args": list(args)}
     template = {"metadata": {"labels": dict(labels)}, "spec": {"containers": [container]}}
     return thing("apps/v1", kind, where, spec={"selector": {"matchLabels": dict(labels)}, "template": template})
@@ -38,7 +54,9 @@ def daemon_set(where: str, *args: str) -> Manifest:
     return deployment(where, {"k8s-app": where.partition("/")[2]}, kind="DaemonSet", args=args)
 
 
-def node(name: str, addresses: Sequence[str], pod_cidrs: Sequence[str] = (), labels: Mapping[str, str] | None = None) -> Manifest:
+def node(
+    name: str, addresses: Sequence[str], pod_cidrs: Sequence[str] = (), labels: Mapping[str, str] | None = None
+) -> Manifest:
     spec = {"podCIDR": pod_cidrs[0], "podCIDRs": list(pod_cidrs)} if pod_cidrs else {}
     status = {"addresses": [{"type": "InternalIP", "address": address} for address in addresses]}
     return thing("v1", "Node", name, labels, spec=spec, status=status)
@@ -53,7 +71,9 @@ def endpoint_slice(service: Ref, addresses: Sequence[str], ports: Mapping[str, i
         {"kubernetes.io/service-name": service.name},
         addressType=family(addresses[0]) if addresses else "IPv4",
         endpoints=[{"addresses": [address], "conditions": {"ready": True}} for address in addresses],
-        ports=[{"name": key, "port": port, "protocol": "UDP" if key == "dns" else "TCP"} for key, port in ports.items()],
+        ports=[
+            {"name": key, "port": port, "protocol": "UDP" if key == "dns" else "TCP"} for key, port in ports.items()
+        ],
     )
 
 

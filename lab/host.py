@@ -20,7 +20,7 @@ def _program() -> None:
 
 if __name__ == "__main__":
     server = grpc.server(ThreadPoolExecutor(4), options=[("grpc.max_receive_message_length", 400 << 20)])
-    language_pb2_grpc.add_LanguageRuntimeServicer_to_server(LanguageServer(_program), server)  # type: ignore[no-untyped-call]
+    language_pb2_grpc.add_LanguageRuntimeServicer_to_server(LanguageServer(_program), server)
     port = server.add_insecure_port("127.0.0.1:0")
     server.start()
     status = subprocess.run(["pulumi", *sys.argv[1:], f"--client=127.0.0.1:{port}"]).returncode

@@ -25,7 +25,9 @@ def free_port() -> int:
             return port
 
 
-def eventually(check: Callable[[], T | None], what: str = "the condition", seconds: float = 60, every: float = 0.1) -> T:
+def eventually(
+    check: Callable[[], T | None], what: str = "the condition", seconds: float = 60, every: float = 0.1
+) -> T:
     deadline = time.monotonic() + seconds
     while not (result := check()):
         if time.monotonic() > deadline:
@@ -43,7 +45,9 @@ class Daemon:
 
     def start(self) -> None:
         with self.log.open("a") as output:
-            self.process = subprocess.Popen(self.command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=self._env)
+            self.process = subprocess.Popen(
+                self.command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=self._env
+            )
 
     def kill(self) -> None:
         self.process.kill()

@@ -27,7 +27,9 @@ class Proxy:
         self.closed = threading.Event()
         self.tls = ssl.create_default_context(cafile=plane.ca)
         self.tls.check_hostname = False
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), type("Handler", (_Handler,), {"proxy": self}), bind_and_activate=False)
+        self._server = ThreadingHTTPServer(
+            ("127.0.0.1", 0), type("Handler", (_Handler,), {"proxy": self}), bind_and_activate=False
+        )
         self._server.request_queue_size = 128
         self._server.server_bind()
         self._server.server_activate()
@@ -37,7 +39,9 @@ class Proxy:
 
     def writes(self) -> list[str]:
         """The paths of the writes to policies so far."""
-        return [path.partition("?")[0] for method, path in self.requests if method != "GET" and "networkpolicies" in path]
+        return [
+            path.partition("?")[0] for method, path in self.requests if method != "GET" and "networkpolicies" in path
+        ]
 
     def stall_watches(self) -> None:
         """The watches that are open now stay open, and forward nothing more."""
@@ -99,7 +103,9 @@ class _Handler(BaseHTTPRequestHandler):
             failure = {"kind": "Status", "apiVersion": "v1", "status": "Failure", "code": status, "message": "injected"}
             return self._reply(status, json.dumps(failure).encode())
         headers = {key: self.headers[key] for key in ("Accept", "Content-Type") if key in self.headers}
-        with contextlib.closing(http.client.HTTPSConnection("127.0.0.1", proxy.plane.port, context=proxy.tls)) as upstream:
+        with contextlib.closing(
+            http.client.HTTPSConnection("127.0.0.1", proxy.plane.port, context=proxy.tls)
+        ) as upstream:
             upstream.request(self.command, self.path, body, headers | {"Authorization": f"Bearer {proxy.token}"})
             response = upstream.getresponse()
             if "watch=" in self.path and response.status == 200:

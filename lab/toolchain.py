@@ -145,7 +145,9 @@ def pulumi() -> dict[str, str]:
     folder = go_binary("pulumi").parent
 
     def write_dynamic_provider() -> None:
-        (script := folder / "pulumi-resource-pulumi-python").write_text('#!/bin/sh\nexec python -u -m pulumi.dynamic "$@"\n')
+        (script := folder / "pulumi-resource-pulumi-python").write_text(
+            '#!/bin/sh\nexec python -u -m pulumi.dynamic "$@"\n'
+        )
         script.chmod(0o755)
 
     _once("dynamic-provider", write_dynamic_provider)

@@ -83,7 +83,7 @@ class Mocks(pulumi.runtime.Mocks):
         return f"{args.name}-id", args.inputs
 
     def call(self, args: MockCallArgs) -> tuple[dict[str, Any], list[tuple[str, str]] | None]:
-        return {}, None
+        return {}, []
 
     def record(self, built: Built, settings: ClusterSettings) -> None:
         """Called by a ClusterNetwork with all that it has compiled."""
@@ -142,7 +142,7 @@ def run(
             pulumi.runtime.set_all_config(
                 {k: v if isinstance(v, str) else json.dumps(v) for k, v in (config or {}).items()}
             )
-            pulumi.runtime.test(program)()
+            pulumi.runtime.test(program)()  # type: ignore[no-untyped-call]
 
     # Its own thread and context, so that Pulumi's global settings and event loop end with the run.
     with ThreadPoolExecutor(1) as pool:

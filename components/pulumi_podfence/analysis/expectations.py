@@ -133,6 +133,6 @@ def verify(
 
     if found := broken(namespaces):
         shown = [*found[:10], *([f"and {len(found) - 10} more"] if len(found) > 10 else [])]
-        raise BrokenExpectation("\n".join(["broken expectations; nothing was written:", *shown]))
+        raise BrokenExpectation("\n".join(["broken expectations:", *shown]))
     undone = broken([*namespaces, *foreign]) if foreign else []
     return [f"someone else's policy breaks an expectation: {text}" for text in undone[:10]]

@@ -46,7 +46,7 @@ class LabelIndex:
 
     def __init__(self, labelled: Iterable[tuple[dict[str, str], int]]) -> None:
         self._all = 0
-        self._masks: dict[tuple[str, str] | str, int] = {}
+        self._masks: dict[object, int] = {}
         for labels, mask in labelled:
             self._all |= mask
             for item in (*labels, *labels.items()):

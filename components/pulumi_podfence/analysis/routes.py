@@ -120,9 +120,9 @@ def routes(world: World, name: str, port: Port | None) -> list[Route]:
     asked = port_set([port]) if port else EVERY_PORT
     if name == "apiServer" and asked & port_set(world.view.api_ports):
         return api_server_routes(world)
-    if name == "dns" and (own := list(dns_routes(world, (port.protocol,) if port else ("UDP", "TCP")))):
-        if any(asked & (route.ports | (route.front or route[:2])[1]) for route in own):
-            return own
+    own = list(dns_routes(world, (port.protocol,) if port else ("UDP", "TCP"))) if name == "dns" else []
+    if any(asked & (route.ports | (route.front or route[:2])[1]) for route in own):
+        return own
     ref = Ref(*name.removeprefix("svc/").partition("/")[::2])
     if name.startswith("svc/") or (ref in world.services and ref.name not in world.workloads.get(ref.namespace, {})):
         if ref not in world.services:

@@ -63,8 +63,8 @@ def _peer(value: Any, at: str) -> None:
         block = _mapping(peer["ipBlock"], f"{at}.ipBlock", "cidr", "except")
         for cidr, here in ((block.get("cidr"), f"{at}.ipBlock.cidr"), *_items(block, "except", f"{at}.ipBlock")):
             try:
-                ip_network(cidr if "/" in cidr else "", strict=False)
-            except (ValueError, TypeError):
+                ip_network(cidr if isinstance(cidr, str) and "/" in cidr else "", strict=False)
+            except ValueError:
                 raise ValueError(f"{here}: {cidr!r} is not a CIDR; write it like 10.0.0.0/24") from None
 
 

@@ -90,7 +90,7 @@ class Verdict:
         """The fields of a reading that change the outcome."""
 
         def decides(index: int) -> bool:
-            flipped = ((Reading(*r[:index], not r[index], *r[index + 1 :]), case) for r, case in self.cases.items())
+            flipped = ((r._replace(**{r._fields[index]: not r[index]}), case) for r, case in self.cases.items())
             return any(other in self.cases and self.cases[other][0] != case[0] for other, case in flipped)
 
         return [index for index in range(len(Reading._fields)) if decides(index)]

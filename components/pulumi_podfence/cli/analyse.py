@@ -1,6 +1,7 @@
 """`can`, `matrix`, `lint`, `diff` and `graph`."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -121,9 +122,9 @@ def diff(base: str | None, output: str, **where: Any) -> None:
         if base is None:
             before = sources.live_world()
         elif STACK_FILE.fullmatch(Path(base).name) or (sources.file and not Path(base).is_dir()):
-            before = Sources(**where | {"file": base, "manifests": sources.manifests if sources.file else ()}).world()
+            before = replace(sources, file=base, manifests=sources.manifests if sources.file else ()).world()
         else:
-            before = Sources(**where | {"file": None, "manifests": [base]}).world()
+            before = replace(sources, file=None, manifests=[base]).world()
     warn([*before.warnings, *after.warnings])
     table = changes(before, after)
     lines = [*_lines(table["opens"], "+ "), *_lines(table["closes"], "- ")]

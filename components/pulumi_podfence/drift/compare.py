@@ -145,10 +145,8 @@ def examine(subject: Subject, compiler: Compiler) -> Step:
         stored.check()
         compiled = compiler.compile(intent.rules, stored.addresses, stored.rules)
     except Unreadable as error:
-        return step.find(
-            kinds.UNREADABLE,
-            f"{error}, so it is left alone; {'upgrade podfence' if error.newer else 'deploy it again with `pulumi up --refresh`'}",
-        )
+        fix = "upgrade podfence" if error.newer else "deploy it again with `pulumi up --refresh`"
+        return step.find(kinds.UNREADABLE, f"{error}, so it is left alone; {fix}")
     for key, why in sorted((compiled.missing | compiled.remembered).items()):
         if not facts.is_optional(key):
             step.findings.append(Finding(kinds.UNCHECKED, Ref("", ""), f"could not check {key}: {why}"))

@@ -44,7 +44,7 @@ class Informer:
         with self._lock:
             old = self._objects.pop(ref, None)
             if new is not None:
-                self._objects[ref] = old if old == new else new  # type: ignore[assignment]
+                self._objects[ref] = old if old == new else new
         if old != new:
             self._changed(old, new)
 

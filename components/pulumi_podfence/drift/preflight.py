@@ -108,7 +108,8 @@ def namespace_problems(plans: Sequence[Plan], around: Surroundings, owner: Owner
             elif owner.owns(labels_of(live)):
                 message = (
                     f"namespace {home} was created by this stack, and would be deleted with all that is in it. Set "
-                    f"createNamespace: true; or `pulumi state delete` it and run: kubectl label namespace {home} {names.STACK}-"
+                    f"createNamespace: true; or `pulumi state delete` it and run: "
+                    f"kubectl label namespace {home} {names.STACK}-"
                 )
                 problems.append(Problem(plan.path, message))
     return problems
@@ -126,7 +127,7 @@ def _suspended(built: Built, foreign: list[Manifest]) -> Iterator[str]:
                 and witness(selector, other["spec"].get("podSelector") or {}) is not None
             ]
             also = f", which also suspends these policies there: {brief(sorted(others), 50)}" if others else ""
-            yield f"{plan.component.name} is not enforced: its pods in {policy.ref.namespace} are open to everything{also}"
+            yield f"{plan.component.name} is not enforced: its pods are open to everything{also}"
 
 
 @dataclass

@@ -36,7 +36,7 @@ def questions_of(rules: str) -> tuple[Question, ...]:
 
 
 def subjects_in(snapshot: Snapshot, copies: Mapping[Ref, Intent] | None = None) -> Iterator[Subject]:
-    """The policies that are podfence's by their labels or by an inventory. A copy counts only with its own inventory."""
+    """The policies that are ours by their labels or an inventory. A copy counts only with its own inventory."""
     listings = snapshot.listings()
     for ref in sorted(snapshot.policies.keys() | listings.keys()):
         live, listed = snapshot.policies.get(ref), listings.get(ref, {})
@@ -116,7 +116,8 @@ class Survey:
     def repair(self, *, declared: bool = False, progress: Callable[[], None] = lambda: None) -> list[Finding]:
         """Make the writes that `check` found due, and return those that failed. One failure stops nothing else."""
         first = {step.subject.ref: step for step in self.steps if step.writes}
-        pending, failures = list(first.values()), {}
+        pending = list(first.values())
+        failures: dict[Ref, str] = {}
 
         def attempt(step: Step) -> Subject | None:
             """The subject as it is now, if someone else wrote it first."""

@@ -1,6 +1,6 @@
 """A whole stack's intent, read from Pulumi config keys."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from pulumi_podfence.model.components import Component, NamespaceSpec, PoolSpec
@@ -27,7 +27,8 @@ class Stack(Model):
 
     def components(self) -> Iterator[tuple[Path, Component]]:
         """Each component, with its path in the config."""
-        for section, listed in zip(_SECTIONS, (self.control_planes, self.namespaces, self.worker_pools), strict=True):
+        lists: tuple[Sequence[Component], ...] = (self.control_planes, self.namespaces, self.worker_pools)
+        for section, listed in zip(_SECTIONS, lists, strict=True):
             for index, component in enumerate(listed):
                 yield (PREFIX + section, index), component
 

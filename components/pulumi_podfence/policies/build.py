@@ -74,7 +74,7 @@ def _cluster_warnings(known: Facts, settings: ClusterSettings) -> Iterable[str]:
     stable = addresses(settings.api_server.cidrs or ())
     for key, what in ((facts.NODES, "nodes"), (facts.POD_CIDRS, "pods")):
         if stable & facts.addresses_of(known.values(key)):
-            yield f"apiServer.cidrs covers {what} too, so rules for apiServer reach them on its ports; narrow the ranges"
+            yield f"apiServer.cidrs covers {what} too, which `apiServer` then reaches on its ports; narrow the ranges"
 
 
 def build(

@@ -1,5 +1,7 @@
 """The objects that carry a compiled policy: the NetworkPolicy, its Cilium companion and the inventory."""
 
+import json
+import re
 from collections.abc import Iterable, Mapping
 
 from pulumi_podfence.model import names
@@ -9,6 +11,7 @@ from pulumi_podfence.policies.recipe import read_recipe
 
 # Pulumi, kubectl and the watcher all write as one field manager, so a field that one of them drops is removed.
 PULUMI_APPLY = {"pulumi.com/patchForce": "true", "pulumi.com/patchFieldManager": names.FIELD_MANAGER}
+_ROOM_FOR_A_COPY = 96 * 1024
 
 
 def manifest(
@@ -60,9 +63,17 @@ def inventory(ref: Ref, labels: Mapping[str, str], policies: Iterable[Ref]) -> M
 
 
 def prunable(made: Manifest) -> Manifest:
-    """`kubectl apply --prune` passes over any object without this annotation, which a server-side apply never adds."""
-    annotations = annotations_of(made) | {names.LAST_APPLIED: "{}"}
-    return made if made["kind"] == "Namespace" else made | {"metadata": made["metadata"] | {"annotations": annotations}}
+    """Add the annotation without which `kubectl apply --prune` passes an object over.
+
+    It is spelled exactly as kubectl would, so that pruning after a server-side apply writes nothing.
+    """
+
+    def annotated(annotations: Mapping[str, str]) -> Manifest:
+        return made | {"metadata": made["metadata"] | {"annotations": annotations}}
+
+    text = json.dumps(annotated(annotations_of(made)), sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+    text = re.sub("[<>&\u2028\u2029]", lambda found: f"\\u{ord(found[0]):04x}", text) + "\n"
+    return annotated(annotations_of(made) | {names.LAST_APPLIED: text if len(text) < _ROOM_FOR_A_COPY else "{}"})
 
 
 def listed_in(inventory_object: Manifest) -> set[Ref]:

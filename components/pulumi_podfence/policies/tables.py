@@ -50,9 +50,8 @@ def _gateway(exposure: Exposure) -> dict[str, Any]:
 
 def _rules(component: Component) -> Iterator[tuple[str, Path, IngressRule | EgressRule]]:
     """The component's own rules, with the short forms spelled out."""
-    for direction, rules in (("ingress", component.ingress), ("egress", component.egress)):
-        for index, rule in enumerate(rules or ()):
-            yield direction, (direction, index), rule
+    yield from (("ingress", ("ingress", index), rule) for index, rule in enumerate(component.ingress or ()))
+    yield from (("egress", ("egress", index), rule) for index, rule in enumerate(component.egress or ()))
     for key, openings in (("scrape", component.scrape), ("expose", component.expose), ("webhooks", component.webhooks)):
         for index, opening in enumerate(openings):
             # Webhook calls arrive through tunnels, not from the API server's addresses, so any source is admitted.

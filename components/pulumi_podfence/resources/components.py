@@ -58,7 +58,7 @@ class _Fence(pulumi.ComponentResource):
     def __init__(self, name: str, args: object, opts: Options) -> None:
         data = as_data(args or {})
         network = data.pop("network", None)
-        self._path: Path = data.pop("_path", (name,))
+        self._path: Path = tuple(data.pop("_path", [name]))
         self._data = {"name": name} | data
         super().__init__(f"podfence:index:{self._token}", name, None, opts)
         provider = self.get_provider(PACKAGE_TOKEN)
@@ -75,7 +75,7 @@ class _Fence(pulumi.ComponentResource):
     def _spec(self, data: dict[str, Any]) -> Spec:
         """The arguments, checked, with stand-ins for whatever Outputs are left in them."""
         settled = with_stand_ins(data, self._path, _WORKLOAD_KEYS - {"image"})
-        return validate(self._model, settled, self._path, snake_case=True)  # type: ignore[return-value]
+        return validate(self._model, settled, self._path, snake_case=True)
 
     def _plan(self, spec: Spec, directory: Directory, settings: ClusterSettings) -> Plan:
         if isinstance(spec, RefreshSpec):
@@ -110,7 +110,7 @@ class _Fence(pulumi.ComponentResource):
         rules = (*(spec.ingress or ()), *(spec.egress or ())) if isinstance(spec, Component) else ()
         for peer in (peer for rule in rules for peer in rule.peers):
             key = ("pool", peer.worker_pool) if peer.worker_pool else ("plane", peer.control_plane)
-            if other := self.network.components.get(key):  # type: ignore[arg-type]
+            if other := self.network.components.get(key):
                 late[" ".join(map(str, key))] = other._policy_arguments()
         return late
 

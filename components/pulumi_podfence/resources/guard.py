@@ -7,7 +7,7 @@ import json
 import sys
 from collections.abc import Iterable
 from dataclasses import asdict
-from typing import Any
+from typing import Any, cast
 
 import pulumi
 from pulumi import dynamic
@@ -143,5 +143,5 @@ class Guard(dynamic.Resource, module="podfence", name="Guard"):
     def __init__(self, name: str, connection: pulumi.Output[str], policies: pulumi.Output[str], after: Any) -> None:
         # It has no parent: as a child, it would wait for components that depend on that parent, and they for it.
         options = pulumi.ResourceOptions(depends_on=after, additional_secret_outputs=["connection"])
-        properties = {"connection": pulumi.Output.secret(connection), "policies": policies, "findings": []}
+        properties = {"connection": pulumi.Output.secret(cast(Any, connection)), "policies": policies, "findings": []}
         super().__init__(GuardProvider(), name, properties, options)

@@ -5,15 +5,16 @@ Which objects a component has must be settled at once, since nothing is created 
 
 import dataclasses
 import inspect
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import pulumi
 from pydantic.alias_generators import to_snake
 
 from pulumi_podfence.model.errors import InputError, Path, PodfenceError, Problem
 
+T = TypeVar("T")
 PENDING = "podfence-pending"
 _CIDRS = ["0.0.0.0/0"]
 _STAND_INS: dict[str, Any] = {
@@ -37,9 +38,14 @@ def plain_errors() -> Iterator[None]:
         raise pulumi.RunError(str(error)) from None
 
 
+def as_output(pending: Awaitable[T]) -> pulumi.Output[T]:
+    """An Output that is unknown if the result is Pulumi's UNKNOWN."""
+    return pulumi.Output.from_input(cast(Any, pending))
+
+
 def as_data(value: Any) -> Any:
     """Dataclasses, mappings and sequences as dicts and lists; a component as the peer that names it."""
-    if hasattr(value, "as_peer"):
+    if isinstance(value, pulumi.ComponentResource) and hasattr(value, "as_peer"):
         return value.as_peer()
     if dataclasses.is_dataclass(value):
         value = {item.name.removesuffix("_"): getattr(value, item.name) for item in dataclasses.fields(value)}

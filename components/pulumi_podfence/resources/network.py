@@ -23,7 +23,7 @@ from pulumi_podfence.policies.tables import Directory
 from pulumi_podfence.policies.view import View
 from pulumi_podfence.resources.args import ClusterNetworkArgs
 from pulumi_podfence.resources.connection import connection_of, mocks
-from pulumi_podfence.resources.inputs import as_data, outputs_in, plain_errors, resolved
+from pulumi_podfence.resources.inputs import as_data, as_output, outputs_in, plain_errors, resolved
 from pulumi_podfence.resources.objects import PACKAGE_TOKEN
 from pulumi_podfence.resources.rounds import Round, program_has_run
 
@@ -58,7 +58,7 @@ class ClusterNetwork(pulumi.ComponentResource):
         # The Namespaces and allow-alls of each namespace, which any other policy there must follow.
         self.foundations: dict[str, list[pulumi.Resource]] = {}
         self.policies_in: dict[str, list[pulumi.Resource]] = {}
-        self.components: dict[tuple[str, str], Any] = {}
+        self.components: dict[tuple[str | None, ...], Any] = {}
         self._label = name
         self._done = Built([], Facts())
         self._failure: pulumi.RunError | None = None
@@ -66,9 +66,9 @@ class ClusterNetwork(pulumi.ComponentResource):
         self._waiting: dict[str, str | None] = {}
         self._planners: list[Planner] | None = []
         connection = asyncio.ensure_future(connection_of(self.provider))
-        self._connection = pulumi.Output.from_input(self._or_unknown(connection))
+        self._connection = as_output(self._or_unknown(connection))
         self._preflight = asyncio.ensure_future(self._start(data, connection))
-        self._first = Round(name, pulumi.Output.from_input(self._first_round()), self._connection)
+        self._first = Round(name, as_output(self._first_round()), self._connection)
         self.facts = self._first.built.apply(
             lambda built: {key: sorted(f.values) for key, f in sorted(built.facts.known.items())}
         )
@@ -138,8 +138,8 @@ class ClusterNetwork(pulumi.ComponentResource):
             if not await built.is_known():
                 self._warn_unchecked(f"{name} has inputs that are")
 
-        built = pulumi.Output.from_input(planner).apply(own_round)
-        pulumi.Output.from_input(warn_if_unknown(built))
+        built: pulumi.Output[Built] = pulumi.Output.from_input(planner).apply(cast(Any, own_round))
+        as_output(warn_if_unknown(built))
         return Round(name, built, self._connection)
 
     def _warn_unchecked(self, what: str) -> None:

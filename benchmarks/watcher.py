@@ -1,0 +1,103 @@
+"""The watcher at 1,000 control planes: `scripts/benchmark watcher [ADDRESS_CHANGES]`. It needs Linux, for memory."""
+
+import json
+import re
+import statistics
+import subprocess
+import sys
+import time
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+from benchmarks.measure import cluster, ratio, scratch, tenants, timed
+from lab.control_plane import ControlPlane
+from lab.processes import PODFENCE, Daemon, eventually, free_port
+from pulumi_podfence.discovery.client import NETWORK_POLICIES, Kind
+from pulumi_podfence.drift.writer import WRITERS
+from pulumi_podfence.model import names
+from pulumi_podfence.model.objects import Manifest, Ref, annotations_of
+
+PORT, PLANES = free_port(), 1000
+LISTING = 2 * PLANES  # Each control plane has the address in one allow list and one except list.
+WRITES, MEMORY = 'podfence_writes_total{result="ok"}', "process_resident_memory_bytes"
+
+
+def metric(name: str) -> float:
+    with suppress(OSError), urllib.request.urlopen(f"http://127.0.0.1:{PORT}/metrics") as response:
+        found = re.search(rf"^{re.escape(name)} (\S+)$", response.read().decode(), re.M)
+        return float(found[1]) if found else 0
+    return 0
+
+
+def move(plane: ControlPlane, address: str) -> tuple[float, float]:
+    """Seconds to the first policy, and to the last. A first write is seen at most 20 ms late, a last one 100 ms."""
+    before, began = metric(WRITES), time.perf_counter()
+    plane.move_api_server(address)
+    eventually(lambda: metric(WRITES) > before, every=0.02)
+    first = time.perf_counter() - began
+    eventually(lambda: metric(WRITES) >= before + LISTING, seconds=300)
+    return first, time.perf_counter() - began
+
+
+def bare_puts(plane: ControlPlane, old: str, new: str) -> float:
+    listed = (policy for policy in plane.policies().values() if old in json.dumps(policy["spec"]))
+    bodies = [json.loads(json.dumps(policy).replace(old, new)) for policy in listed]
+    assert len(bodies) == LISTING
+    with ThreadPoolExecutor(WRITERS) as pool:
+        return timed(
+            lambda: list(
+                pool.map(lambda body: plane.api.request("PUT", NETWORK_POLICIES.path(*Ref.of(body)), body), bodies)
+            )
+        )
+
+
+def create(plane: ControlPlane, made: Manifest) -> None:
+    del annotations_of(made)[names.LAST_APPLIED]
+    plane.api.apply(Kind.of(made["apiVersion"], made["kind"]), made)
+
+
+changes = int(sys.argv[1]) if sys.argv[1:] else 100
+with scratch() as folder, cluster(folder) as plane:
+    # With no grace, each change is one write to each policy, as it is for the baseline.
+    render = [
+        *PODFENCE,
+        "render",
+        "-f",
+        str(tenants(folder, PLANES, "0s")),
+        "-o",
+        "json",
+        f"--kubeconfig={plane.kubeconfig}",
+    ]
+    objects = json.loads(subprocess.run(render, check=True, stdout=subprocess.PIPE).stdout)["items"]
+    with ThreadPoolExecutor(WRITERS) as pool:
+        for batch in (objects[:PLANES], objects[PLANES:]):
+            list(pool.map(lambda made: create(plane, made), batch))
+    puts = [bare_puts(plane, f"192.0.2.{10 + n}", f"192.0.2.{10 + (n + 1) % 3}") for n in range(3)]
+    watcher = Daemon(
+        [*PODFENCE, "drift", "watch", f"--kubeconfig={plane.kubeconfig}", f"--listen=127.0.0.1:{PORT}"], folder / "log"
+    )
+    try:
+        watcher.wait_until(lambda: metric("podfence_policies") == 4 * PLANES)
+        time.sleep(65 if changes > 5 else 5)  # Past one full pass.
+        print(f"idle: {metric(WRITES):.0f} writes")
+        ratio("idle memory", metric(MEMORY) / 2**20, 200, 1, "MB")
+        times, sizes = [], []
+        for number in range(changes):
+            times.append(move(plane, f"198.51.100.{number + 1}"))
+            sizes.append(metric(MEMORY) / 2**20)
+            if number < 3:
+                time.sleep(8)  # The first three are timed, each on a server that is at rest again.
+            if number == 2:
+                ratio("all policies right", statistics.median(last for _, last in times), statistics.median(puts), 1.5)
+                print(f"first policy right: {statistics.median(first for first, _ in times):.2f} s", flush=True)
+        print(
+            f"memory after every tenth of {changes} changes, in MB:", *(f"{size:.0f}" for size in sizes[9::10] or sizes)
+        )
+        assert (
+            sum(f'"198.51.100.{changes}/32"' in json.dumps(policy["spec"]) for policy in plane.policies().values())
+            == LISTING
+        )
+        assert metric(WRITES) == changes * LISTING
+    finally:
+        watcher.kill()

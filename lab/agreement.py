@@ -1,0 +1,146 @@
+"""Compare podfence's analysis with real packets, and with network-config-analyzer."""
+
+import itertools
+import json
+import re
+import subprocess
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from random import Random
+from typing import NamedTuple
+
+import yaml
+
+from lab import fixtures, generate, toolchain
+from lab.network import Probe
+from lab.node import Node
+from pulumi_podfence.analysis import routes
+from pulumi_podfence.analysis.evaluator import Reading
+from pulumi_podfence.analysis.loading import load
+from pulumi_podfence.analysis.matrix import Matrix
+from pulumi_podfence.analysis.nodes import members
+from pulumi_podfence.analysis.verdict import attempts
+from pulumi_podfence.discovery.client import NETWORK_POLICIES
+from pulumi_podfence.discovery.workloads import read_objects
+from pulumi_podfence.model.addresses import FAMILIES, addresses, family
+from pulumi_podfence.model.facts import Fact, Facts
+from pulumi_podfence.model.ports import EVERY_PORT, Port, port_set
+from pulumi_podfence.model.ranges import Ranges
+
+
+class Tally(NamedTuple):
+    open: int
+    closed: int
+    disagreements: list[str]
+
+
+def with_packets(node: Node, seeds: Iterable[int], probes_each: int) -> Tally:
+    """For each seed, new policies over nine pods and four outside addresses, and a sample of the connections."""
+    random, plane, homes = Random(0), node.plane, ("red", "green", "blue")
+    plane.load(fixtures.namespace(name, generate.labels(random, generate.NAMESPACE_LABELS)) for name in homes)
+    hosts = {
+        where: node.pod(where, generate.labels(random, generate.LABELS), generate.container_ports(random))
+        for where in (f"{name}/pod-{number}" for name in homes for number in range(3))
+    }
+    outside = node.network.host(*generate.OUTSIDE)
+    for host in (*hosts.values(), outside):
+        node.network.listen(host, *generate.PORTS)
+    ends = [(name, host, address) for name, host in hosts.items() for address in host.addresses]
+    ends += [(address, outside, address) for address in outside.addresses]
+    pairs = [(a, b) for a, b in itertools.product(ends, ends) if a[1] != b[1] and family(a[2]) == family(b[2])]
+    seen, disagreements = [], []
+    for seed in seeds:
+        random = Random(seed)
+        for ref in plane.policies():
+            plane.remove(NETWORK_POLICIES, ref)
+        plane.load(
+            generate.policy(random, f"{name}/p{n}", generate.EVERY_BLOCK)
+            for name in homes
+            for n in range(random.randint(1, 3))
+        )
+        node.settle()
+        world = load(((made, "") for made in read_objects(plane.api)[0]), Facts())
+        cases = [
+            (*random.choice(pairs), random.choice(generate.PORTS), random.random() < 0.5) for _ in range(probes_each)
+        ]
+        probes = [Probe(source[1], target[2], port, udp, source[2]) for source, target, port, udp in cases]
+        # Twice, so that a busy machine is not taken for a policy.
+        passed = [
+            first or second
+            for first, second in zip(node.network.probe(probes), node.network.probe(probes), strict=True)
+        ]
+        for (source, target, port, udp), real in zip(cases, passed, strict=True):
+            world.usable = FAMILIES[family(target[2])]
+            ways = routes.routes(world, target[0], Port("UDP" if udp else "TCP", port, port))
+            (attempt,) = attempts(world, routes.resolve(world, source[0]), ways, Reading())
+            if bool(attempt.open_ports) != real:
+                disagreements.append(
+                    f"seed {seed}: {source[0]} to {target[0]} at {target[2]}:{port}, udp={udp}: packets say {real}"
+                )
+        seen += passed
+    return Tally(sum(seen), len(seen) - sum(seen), disagreements)
+
+
+# One process for all clusters, since the tool takes seconds to import.
+_NCA_BATCH = """
+import sys
+from nca.nca_cli import nca_main
+for path in sys.argv[1:]:
+    nca_main(["--connectivity", "-r", path, "-o", "txt_no_fw_rules", "-f", path + ".out"])
+"""
+_SAMPLES = ("203.0.113.5", "203.0.113.6", "203.0.113.200", "8.8.8.8")
+
+
+def _nca_ports(text: str) -> Ranges:
+    if text == "All connections":
+        return EVERY_PORT
+    ports: list[Port] = []
+    for protocol, numbers in re.findall(r"\b(TCP|UDP|SCTP)\b((?:[ ,]?[0-9-]+)*)", text):
+        ports += [Port.parse(f"{item}/{protocol}") for item in re.findall("[0-9-]+", numbers) or ["*"]]
+    return EVERY_PORT - port_set(ports) if text.startswith("All but") else port_set(ports)
+
+
+def _nca_ends(text: str) -> list[str]:
+    if "/" in text:
+        return [text.partition("[")[0]]
+    spans = [[addresses([end]).spans[0][0] for end in part.split("-")] for part in text.split(",") if ":" not in part]
+    return [
+        sample for sample in _SAMPLES if any(ends[0] <= addresses([sample]).spans[0][0] <= ends[-1] for ends in spans)
+    ]
+
+
+def _nca_answers(report: str) -> dict[tuple[str, str], Ranges]:
+    found: dict[tuple[str, str], Ranges] = {}
+    for source, target, ports in re.findall(r"^(\S+) => (\S+) : (.+)$", report, re.M):
+        for pair in itertools.product(_nca_ends(source), _nca_ends(target)):
+            found[pair] = found.get(pair, Ranges()) | _nca_ports(ports)
+    return found
+
+
+def with_nca(seeds: Iterable[int]) -> Tally:
+    """Every pair of workloads and sample addresses, on all ports, in each seeded cluster."""
+    opened, closed, disagreements = 0, 0, []
+    # That tool never lets an ipBlock match a pod, which is Cilium's reading.
+    known = Facts({"cni": Fact(frozenset(["cilium"]), "")})
+    with tempfile.TemporaryDirectory() as folder:
+        clusters = {Path(folder, f"{seed}.yaml"): generate.cluster(seed) for seed in seeds}
+        for path, objects in clusters.items():
+            path.write_text(yaml.safe_dump_all(json.loads(json.dumps(objects))))
+        subprocess.run(
+            [toolchain.nca().with_name("python"), "-c", _NCA_BATCH, *clusters], check=True, capture_output=True
+        )
+        for path, objects in clusters.items():
+            theirs, matrix = (
+                _nca_answers(Path(f"{path}.out").read_text()),
+                Matrix(load(((made, "") for made in objects), known)),
+            )
+            index = {str(pod): number for number, pod in matrix.pods.items()}
+            index |= {s: n for s in _SAMPLES for n, part in matrix.nodes.classes.items() if addresses([s]) <= part}
+            ours = {(source, to): ports for mask, to, ports, _ in matrix.cells() for source in members(mask)}
+            for pair in (pair for pair in itertools.permutations(index, 2) if "/" in "".join(pair)):
+                mine = ours.get((index[pair[0]], index[pair[1]]), Ranges())
+                opened, closed = opened + bool(mine), closed + (not mine)
+                if mine != theirs.get(pair, Ranges()):
+                    disagreements.append(f"seed {path.stem}: {pair}: we say {mine}, it says {theirs.get(pair)}")
+    return Tally(opened, closed, disagreements)

@@ -1,0 +1,80 @@
+"""One node with real packets: kube-proxy translates Services, and kube-network-policies judges connections."""
+
+import subprocess
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from lab import fixtures, toolchain
+from lab.control_plane import ControlPlane
+from lab.network import Host, Network, Probe, ip
+from lab.processes import eventually
+from pulumi_podfence.discovery.client import NETWORK_POLICIES
+from pulumi_podfence.model.objects import Manifest, Ref
+
+API_SERVER_ADDRESSES = ("192.0.2.10", "192.0.2.77")
+_QUEUE_IF_NEW = "-m conntrack --ctstate NEW -j NFQUEUE --queue-num 100"
+
+
+@dataclass
+class Node:
+    network: Network
+    plane: ControlPlane
+
+    def __post_init__(self) -> None:
+        self._pods = 10
+        self.plane.load([fixtures.namespace("canary")])
+        self._canary = [self.pod(f"canary/{name}", {}) for name in ("client", "server")]
+        self.network.listen(self._canary[1], 80)
+
+    def pod(self, where: str, labels: Mapping[str, str], ports: Iterable[Manifest] = ()) -> Host:
+        """A network namespace, and the Pod object that has its addresses."""
+        self._pods += 1
+        host = self.network.host(f"10.244.0.{self._pods}", f"fd00:244::{self._pods}")
+        self.plane.load([fixtures.pod(where, labels, host.addresses, ports, nodeName="node-1")])
+        return host
+
+    def reaches(self, source: Host, address: str, port: int) -> bool:
+        return self.network.probe([Probe(source, address, port)], 1.5)[0]
+
+    def settle(self) -> None:
+        """Wait until the engine has seen every policy so far: it gets them in order, and then our canary's."""
+        probe = [Probe(self._canary[0], self._canary[1].addresses[0], 80)]
+        self.plane.load([fixtures.policy("canary/deny", ingress=[])])
+        eventually(lambda: not self.network.probe(probe, 0.2)[0], "the engine to block", every=0.02)
+        self.plane.remove(NETWORK_POLICIES, Ref("canary", "deny"))
+        eventually(lambda: self.network.probe(probe, 0.2)[0], "the engine to allow", every=0.02)
+
+
+@contextmanager
+def running_node(folder: Path) -> Iterator[Node]:
+    enforcer = toolchain.go_binary("enforcer")
+    toolchain.kubernetes(), toolchain.pulumi()  # Nothing can be installed from inside.
+    with Network() as network:
+        ip(*(f"addr add {address} dev lo" for address in (*API_SERVER_ADDRESSES, "172.18.0.2")))
+        with ControlPlane(folder, bind="0.0.0.0", port=6443) as plane:
+            plane.load_plain_cluster()
+            no_tuning = (
+                "--conntrack-max-per-core=0",
+                "--conntrack-tcp-timeout-established=0",
+                "--conntrack-tcp-timeout-close-wait=0",
+            )
+            plane.run(
+                "kube-proxy",
+                f"--kubeconfig={plane.kubeconfig}",
+                "--proxy-mode=iptables",
+                "--hostname-override=node-1",
+                *no_tuning,
+            )
+            engine = plane.run(str(enforcer), plane.kubeconfig, "node-1")
+            engine.wait_until(lambda: "synced" in engine.log.read_text())
+            # The engine's own nftables rules need a `queue` statement that some kernels lack, so iptables feeds it.
+            for tool in ("iptables", "ip6tables"):
+                for chain in ("INPUT", "FORWARD"):
+                    for protocol in ("tcp", "udp"):
+                        rule = f"-w -t mangle -A {chain} -i pod+ -p {protocol} {_QUEUE_IF_NEW}"
+                        subprocess.run([tool, *rule.split()], check=True)
+            node = Node(network, plane)
+            node.settle()
+            yield node

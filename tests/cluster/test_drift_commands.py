@@ -1,0 +1,147 @@
+"""`drift check` and `drift repair`, on stacks that kubectl applied."""
+
+import json
+
+import pytest
+
+from lab import fixtures
+from pulumi_podfence.discovery.client import NETWORK_POLICIES
+from tests import tampering
+from tests.helpers import (
+    FENCED,
+    PRUNE,
+    allowed,
+    apply_stack,
+    findings,
+    on_stack,
+    one_pool,
+    only,
+    podfence,
+    pool,
+    specs,
+    versions,
+)
+
+
+def annotate(plane, ref, text):
+    plane.kubectl("annotate", "--overwrite", "netpol", ref.name, "-n", ref.namespace, text)
+
+
+def test_every_edit_is_found_judged_and_repaired_in_one_write(plane, proxy):
+    apply_stack(plane, tampering.CONFIG)
+    wanted = specs(plane)
+    effects = tampering.tamper_with_all(plane)
+    tampered = versions(plane)
+    found = findings("repair", "--dry-run")
+    assert {item["name"]: item["traffic"] for item in found} == effects
+    assert all(item["diff"].startswith("--- wanted") for item in found) and versions(plane) == tampered
+
+    between = proxy()
+    assert all(item["repaired"] for item in findings("repair", "--kubeconfig", between.kubeconfig, status=0))
+    assert findings("repair", "--kubeconfig", between.kubeconfig, status=0) == []
+    assert specs(plane) == wanted and len(between.writes()) == len(wanted)
+
+
+def test_a_move_is_repaired_and_render_reads_the_same_memory(plane):
+    apply_stack(plane, FENCED)
+    plane.move_api_server("192.0.2.77")
+    assert [item["kind"] for item in findings()] == ["moved"]
+    podfence("drift", "repair")
+    repaired = versions(plane)
+    plane.move_api_server()
+    assert "keeping the last good addresses" in on_stack("render", config=FENCED).stderr
+    apply_stack(plane, FENCED)
+    assert [item["kind"] for item in findings(status=3)] == ["unchecked"]
+    assert versions(plane) == repaired and {"192.0.2.10", "192.0.2.77"} <= allowed(only(plane.policies()))
+
+
+def test_an_unwanted_policy_is_reported_and_pruned(plane):
+    extra = one_pool(egress=[{"to": "dns"}, {"pods": {"role": "admin"}, "to": "apiServer"}])
+    extra["workerPools"].append(pool("second", egress=[]))
+    apply_stack(plane, extra)
+    plane.load([fixtures.policy("workers/theirs", {"app": "x"}, ingress=[])])
+    plane.move_api_server("192.0.2.77")
+    podfence("drift", "repair")
+    less = one_pool(egress=[{"to": "dns"}])
+    apply_stack(plane, less)
+    assert [(item["kind"], item["name"][:12]) for item in findings()] == [("unwanted", "agents-admin")]
+    assert on_stack("drift", "check", config=less, status=1).stdout.count("no longer wanted") == 2
+    pruned = plane.kubectl(*PRUNE, stdin=on_stack("render", config=less).stdout).stdout
+    assert {line.split()[1] for line in pruned.splitlines()} == {"unchanged", "pruned"}
+    assert sorted(ref.name[:11] for ref in plane.policies()) == ["agents-base", "theirs"]
+    assert plane.kubectl("get", "deploy", "-n", "workers", "-o", "name").stdout == "deployment.apps/agents\n"
+    podfence("drift", "check")
+
+
+def test_a_deleted_policy_is_reported_and_lost_labels_are_restored(plane):
+    apply_stack(plane, FENCED)
+    (ref,) = plane.policies()
+    plane.kubectl("label", "netpol", ref.name, "-n", "workers", "podfence.io/stack-", "podfence.io/component-")
+    assert "label podfence.io/stack" in findings()[0]["message"]
+    podfence("drift", "repair")
+    assert only(plane.policies())["metadata"]["labels"]["podfence.io/stack"] == "dev"
+    plane.remove(NETWORK_POLICIES, ref)
+    assert [item["kind"] for item in findings("repair")] == ["deleted"]
+    assert findings("check", "--stack", "another", status=0) == []
+
+
+@pytest.mark.parametrize(
+    ("rule", "words"),
+    [
+        ({}, "to everyone"),
+        ({"to": [{"ipBlock": {"cidr": "192.0.2.0/24"}}]}, "to the API server"),
+        ({"to": [{"ipBlock": {"cidr": "169.254.0.0/16"}}]}, "to cloud metadata"),
+        ({"to": [{"podSelector": {"matchLabels": {"app": "db"}}}]}, None),
+    ],
+)
+def test_someone_elses_policy_that_undoes_ours_is_named_and_left_alone(plane, rule, words):
+    apply_stack(plane, {"controlPlanes": [{"name": "tenant"}]})
+    plane.load([fixtures.policy("tenant/deny-all", {"app": "etcd"}, egress=[rule])])
+    before = versions(plane)
+    found = findings("repair", status=1 if words else 0)
+    assert [(item["kind"], item["name"]) for item in found] == ([("undone", "deny-all")] if words else [])
+    assert all(words in item["message"] for item in found) and versions(plane) == before
+    if rule == {}:
+        assert "exception-undone" in podfence("lint", status=1).stdout
+        assert (
+            "someone else's policy breaks an expectation"
+            in on_stack("render", config={"controlPlanes": [{"name": "tenant"}]}).stderr
+        )
+
+
+@pytest.mark.parametrize(
+    ("annotation", "words"),
+    [
+        ("podfence.io/rules={", "damaged"),
+        ("podfence.io/rules-", "damaged"),
+        ('podfence.io/rules={"v":2}', "newer"),
+        ('podfence.io/addresses={"v":1,"facts":{"dns":{"current":["nonsense"]}}}', "damaged"),
+        ('podfence.io/addresses={"v":9}', "newer"),
+        ("podfence.io/paused=true", "paused"),
+    ],
+)
+def test_a_damaged_newer_or_paused_policy_is_reported_and_left_alone(plane, annotation, words):
+    apply_stack(plane, FENCED)
+    annotate(plane, *plane.policies(), annotation)
+    plane.move_api_server("192.0.2.77")
+    before = versions(plane)
+    assert words in json.dumps(findings("repair")) and versions(plane) == before
+    on_stack("render", config=FENCED, status=2 if words == "newer" else 0)
+
+
+def test_one_failed_write_stops_no_other_and_a_conflict_is_examined_again(plane, proxy):
+    apply_stack(
+        plane, {"workerPools": [pool(name, createNamespace=name == "a", egress=tampering.EGRESS) for name in "abc"]}
+    )
+    plane.move_api_server("192.0.2.77")
+    between, raced = proxy(), []
+
+    def interfere(method, path):
+        if method == "PATCH" and "/b-base" in path and not raced:
+            raced.append(annotate(plane, sorted(plane.policies())[1], "note=raced"))
+        return 403 if method == "PATCH" and "/a-base" in path else None
+
+    between.intercept = interfere
+    found = findings("repair", "--kubeconfig", between.kubeconfig)
+    assert "could not be repaired" in found[-1]["message"] and raced
+    assert ["192.0.2.77" in allowed(policy) for _, policy in sorted(plane.policies().items())] == [False, True, True]

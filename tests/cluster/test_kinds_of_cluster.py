@@ -1,0 +1,233 @@
+"""Each kind of cluster as objects in a real API server, discovered from there."""
+
+import json
+
+import pytest
+
+from lab import fixtures
+from lab.control_plane import ControlPlane
+from lab.engine import Project
+from lab.fixtures import daemon_set, dns_service, thing
+from lab.processes import eventually
+from pulumi_podfence.discovery.client import CILIUM_POLICIES, SERVICES, Kind
+from pulumi_podfence.model.objects import Ref
+from tests.helpers import allowed, apply_stack, blocks, excepted, findings, on_stack, one_pool, podfence
+
+KUBE_DNS = "kube-system{k8s-app=kube-dns}"
+OPENSHIFT_PODS = {"dns.operator.openshift.io/daemonset-dns": "default"}
+CILIUM_CRD = fixtures.custom_kind("cilium.io", "v2", "CiliumNetworkPolicy", "ciliumnetworkpolicies", "Namespaced")
+
+
+@pytest.fixture
+def given(plane):
+    """Loads objects, and takes them out again afterwards."""
+    loaded = []
+
+    def load(*objects):
+        for made in objects:
+            plane.load([made])
+            loaded.append(made)
+            if made["kind"] == "CustomResourceDefinition":
+                plane.kubectl("wait", "--for=condition=established", f"crd/{made['metadata']['name']}")
+
+    yield load
+    for made in reversed(loaded):
+        if made["kind"] != "Namespace":
+            kind, ref = Kind.of(made["apiVersion"], made["kind"]), Ref.of(made)
+            plane.remove(kind, ref)
+            eventually(lambda kind=kind, ref=ref: not plane.api.get(kind, ref))
+
+
+def discovered(key, *more):
+    return json.loads(podfence("discover", "-o", "json", *more).stdout)["facts"][key]["values"]
+
+
+def rendered(config, kind="NetworkPolicy"):
+    result = on_stack("render", "-o", "json", config=config)
+    return [made for made in json.loads(result.stdout)["items"] if made["kind"] == kind], result.stderr
+
+
+DNS_LAYOUTS = {
+    "renamed Service": (
+        [dns_service("kube-system/rke2-coredns", "10.96.0.20", {"k8s-app": "kube-dns"})],
+        ["10.96.0.20:53", f"{KUBE_DNS}:53"],
+    ),
+    "Gardener shoot": (
+        [dns_service("kube-system/shoot-dns", "10.96.0.21", {"k8s-app": "kube-dns"}, 8053)],
+        ["10.96.0.21:53", f"{KUBE_DNS}:8053"],
+    ),
+    "OpenShift": (
+        [
+            fixtures.namespace("openshift-dns"),
+            dns_service("openshift-dns/dns-default", "10.96.0.22", OPENSHIFT_PODS, None),
+            fixtures.endpoint_slice(
+                Ref("openshift-dns", "dns-default"), ["10.244.0.3"], {"dns": 5353, "dns-tcp": 5353}
+            ),
+        ],
+        ["10.96.0.22:53", "openshift-dns{dns.operator.openshift.io/daemonset-dns=default}:5353"],
+    ),
+    "NodeLocal DNSCache": (
+        [
+            dns_service("kube-system/dns", "10.96.0.23", {"k8s-app": "kube-dns"}),
+            daemon_set("kube-system/node-local-dns", "-localip", "169.254.25.10,10.96.0.23"),
+        ],
+        ["10.96.0.23:53", "169.254.25.10:53", f"{KUBE_DNS}:53", "kube-system{k8s-app=node-local-dns}:53"],
+    ),
+    "GKE Cloud DNS": (
+        [
+            dns_service("kube-system/dns", "10.96.0.24", {"k8s-app": "kube-dns"}),
+            daemon_set("kube-system/gke-metrics-agent"),
+        ],
+        ["10.96.0.24:53", "169.254.169.254:53", f"{KUBE_DNS}:53"],
+    ),
+    "EKS Auto Mode": (
+        [fixtures.node("auto", ["172.18.0.3"], labels={"eks.amazonaws.com/compute-type": "auto"})],
+        ["10.96.0.10:53"],
+    ),
+}
+
+
+@pytest.mark.parametrize("layout", DNS_LAYOUTS)
+def test_dns_is_found_where_it_really_is(plane, given, layout):
+    objects, expected = DNS_LAYOUTS[layout]
+    plane.remove(SERVICES, Ref("kube-system", "kube-dns"))
+    given(*objects)
+    assert discovered("dns") == expected
+    config = one_pool(egress=[{"to": "dns"}])
+    for port in ("53", "53/udp"):
+        on_stack("can", "workers/agents", "dns", port, config=config)
+    on_stack("can", "workers/agents", "169.254.169.254", 80, config=config, status=1)
+
+
+@pytest.mark.parametrize(
+    ("daemons", "words", "warning"),
+    [
+        ([("kube-system/kube-flannel-ds",)], ["flannel", "unenforced"], "does not enforce"),
+        ([("kube-system/kube-flannel-ds",), ("kube-system/calico-node",)], ["calico"], ""),
+        (
+            [("kube-system/aws-node", "--enable-network-policy=false")],
+            ["aws-vpc-cni", "unenforced"],
+            "does not enforce",
+        ),
+        ([("kube-system/kindnet",)], ["kindnet"], "older kindnet builds"),
+        ([("kube-system/anetd",)], ["cilium"], "policy-cidr-match-mode: nodes"),
+        ([("kube-system/kube-ovn-cni",)], ["kube-ovn"], ""),
+        ([("kube-system/kube-router",)], ["kube-router"], ""),
+        ([("kube-system/antrea-agent",)], ["antrea"], ""),
+        ([("default/cilium",)], [], ""),
+    ],
+)
+def test_the_cni_is_found_and_its_limits_are_named(given, daemons, words, warning):
+    given(*(daemon_set(*daemon) for daemon in daemons))
+    assert discovered("cni") == words
+    warnings = rendered(one_pool(egress=[{"to": "apiServer"}]))[1]
+    assert warning in warnings and bool(warning) == bool(warnings)
+
+
+def test_eks_has_no_pod_range_and_gets_subtraction(plane, given):
+    given(daemon_set("kube-system/aws-node", "--enable-network-policy=true"))
+    plane.kubectl("delete", "node/node-1", "cm/kubeadm-config", "-n", "kube-system")
+    given(fixtures.node("eks", ["10.1.0.7"]))
+    plane.move_api_server("10.1.0.5", port=443)
+    config = one_pool(egress=[{"to": "privateNetworks", "ports": list(range(1, 60, 2))}])
+    assert "or set podCidrs" in on_stack("render", config=config, status=3).stderr
+    (policy,), warnings = rendered(
+        config | {"cluster": {"podCidrs": ["10.1.0.0/16"], "apiServer": {"cidrs": ["10.1.0.0/24"]}}}
+    )
+    assert not excepted(policy) and {"10.0.0.0/16", "10.2.0.0/15"} <= allowed(policy)
+    assert all(words in warnings for words in ("30 ports in one policy", "covers nodes", "covers pods"))
+
+
+def test_openshift_has_its_own_ranges_and_a_label_for_the_host_network(given):
+    ranges = {"clusterNetwork": [{"cidr": "10.128.0.0/14"}], "serviceNetwork": ["172.30.0.0/16"]}
+    given(
+        fixtures.custom_kind("config.openshift.io", "v1", "Network", "networks"),
+        thing("config.openshift.io/v1", "Network", "cluster", spec=ranges),
+    )
+    given(fixtures.namespace("openshift-ovn-kubernetes"), daemon_set("openshift-ovn-kubernetes/ovnkube-node"))
+    assert "10.128.0.0/14" in discovered("podCidrs")
+    (policy,), _ = rendered(one_pool(ingress=[{"from": "nodes"}]))
+    assert [rule["from"] for rule in policy["spec"]["ingress"]] == [
+        [{"ipBlock": {"cidr": "172.18.0.2/32"}}],
+        [{"namespaceSelector": {"matchLabels": {"policy-group.network.openshift.io/host-network": ""}}}],
+    ]
+
+
+def test_an_address_of_a_service_also_selects_its_pods(given):
+    spec = {
+        "type": "LoadBalancer",
+        "selector": {"app": "web"},
+        "ports": [{"port": 443, "targetPort": 8443}, {"port": 80, "name": "b"}],
+    }
+    spec["ports"][0]["name"] = "a"
+    given(
+        thing("v1", "Service", "default/web", spec=spec, status={"loadBalancer": {"ingress": [{"ip": "203.0.113.7"}]}})
+    )
+    for peer in ({"cidr": "203.0.113.7"}, {"host": "web.example.test"}, {"service": "default/web"}):
+        (policy,), _ = rendered(
+            one_pool(egress=[{"to": peer, "ports": [443]}])
+            | {"cluster": {"hosts": {"web.example.test": ["203.0.113.7"]}}}
+        )
+        (pods,) = (rule for rule in policy["spec"]["egress"] if "podSelector" in rule["to"][0])
+        assert pods["ports"] == [{"protocol": "TCP", "port": 8443}] and "203.0.113.7" in allowed(policy)
+
+
+def test_cilium_gets_a_companion_that_is_checked_repaired_and_destroyed(tmp_path, watcher, monkeypatch):
+    with ControlPlane(tmp_path / "plane", collectors=False) as plane:
+        monkeypatch.setenv("KUBECONFIG", str(plane.kubeconfig))
+        config = thing(
+            "v1",
+            "ConfigMap",
+            "kube-system/cilium-config",
+            data={"ipam": "cluster-pool", "cluster-pool-ipv4-cidr": "10.32.0.0/12"},
+        )
+        plane.load([*fixtures.plain_cluster(), CILIUM_CRD, daemon_set("kube-system/cilium"), config])
+        eventually(lambda: discovered("cni") == ["cilium", "cilium-policies"])
+        plane.start_collectors()
+        assert "10.32.0.0/12" in discovered("podCidrs")
+        stack = one_pool(namespace="default", createNamespace=False, egress=[{"to": "apiServer"}])
+        dev = Project(tmp_path / "project", plane.kubeconfig, config=stack)
+        dev.up()
+
+        def companions():
+            return [made["spec"] for made in plane.api.items(CILIUM_POLICIES)]
+
+        ports = [{"port": "443", "protocol": "TCP"}, {"port": "6443", "protocol": "TCP"}]
+        wanted = companions()
+        assert wanted[0]["egress"] == [{"toEntities": ["kube-apiserver"], "toPorts": [{"ports": ports}]}]
+        assert wanted == [made["spec"] for made in rendered(stack, "CiliumNetworkPolicy")[0]]
+        assert "CiliumNetworkPolicy (cilium.io/v2) is not modelled" in podfence("matrix").stderr
+
+        (ref,) = plane.policies()
+        for edit in ({"egress": [{"toEntities": ["all"]}]}, {"ingress": [{}]}):
+            plane.kubectl("patch", "ciliumnetworkpolicy", ref.name, "--type=merge", "-p", json.dumps({"spec": edit}))
+            assert "CiliumNetworkPolicy differs" in findings()[0]["message"]
+            podfence("drift", "repair")
+            assert companions() == wanted
+        watcher(plane.kubeconfig)
+        plane.remove(CILIUM_POLICIES, ref)
+        eventually(lambda: companions() == wanted)
+        dev.destroy()
+        eventually(lambda: not companions())
+
+
+@pytest.mark.parametrize(
+    ("services", "families"), [("10.96.0.0/16,fd00:96::/112", ["IPv4", "IPv6"]), ("fd00:96::/112", ["IPv6"])]
+)
+def test_only_the_families_in_use_are_written(tmp_path, monkeypatch, dns, services, families):
+    with ControlPlane(tmp_path / "plane", services=services, collectors=False) as plane:
+        monkeypatch.setenv("KUBECONFIG", str(plane.kubeconfig))
+        plane.load([fixtures.node("node-1", ["2001:db8::2"], ["2001:db8:244::/64"])])
+        plane.move_api_server("192.0.2.10" if "IPv4" in families else "2001:db8::10")
+        cluster = {
+            "resolvers": [dns({"api": ["198.51.100.1", "2001:db8:9::1"]}).address],
+            "apiServer": {"hostnames": ["api.example.test"]},
+        }
+        apply_stack(plane, one_pool(egress=[{"to": ["apiServer", "internet"]}]) | {"cluster": cluster})
+        (policy,) = plane.policies().values()
+        assert (
+            sorted({"IPv6" if ":" in block["cidr"] else "IPv4" for block in blocks(policy)})
+            == discovered("ipFamilies")
+            == families
+        )
+        assert {"2001:db8:9::1/128", "2001:db8:244::/64", "2001:db8::2/128"} <= excepted(policy)

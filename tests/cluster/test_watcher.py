@@ -1,0 +1,303 @@
+"""`drift watch` as a process, against a real API server and through a proxy that misbehaves."""
+
+import json
+import signal
+import threading
+import time
+
+import pytest
+
+from lab import ROOT, fixtures
+from lab.processes import eventually
+from pulumi_podfence.discovery.client import CONFIG_MAPS, NETWORK_POLICIES, NODES
+from pulumi_podfence.model.objects import Ref
+from tests import tampering
+from tests.helpers import (
+    FENCED,
+    allowed,
+    apply_stack,
+    excepted,
+    findings,
+    one_pool,
+    only,
+    podfence,
+    pool,
+    specs,
+    versions,
+)
+
+
+def lists(plane, address):
+    return eventually(
+        lambda: all(address in allowed(policy) for policy in plane.policies("workers").values()), address, 30
+    )
+
+
+def stays_quiet(plane, seconds=2):
+    before = versions(plane)
+    time.sleep(seconds)
+    return versions(plane) == before
+
+
+def as_deployed(plane, kind="deploy"):
+    """The container's arguments, and a kubeconfig with its ServiceAccount's token."""
+    live = json.loads(plane.kubectl("get", kind, "podfence", "-n", "podfence-system", "-o", "json").stdout)
+    pod = (live["spec"]["jobTemplate"] if kind == "cronjob" else live)["spec"]["template"]["spec"]
+    token = plane.kubectl("create", "token", pod["serviceAccountName"], "-n", "podfence-system").stdout.strip()
+    return pod["containers"][0]["args"], token
+
+
+def test_the_stacks_own_watcher_repairs_every_kind_of_drift(plane, project, watcher, proxy):
+    project("prod", source=ROOT / "stacks/drift-refresh").up()
+    arguments, token = as_deployed(plane)
+    assert plane.kubectl("auth", "can-i", "list", "secrets", "-A", f"--token={token}", check=False).stdout == "no\n"
+    apply_stack(plane, tampering.CONFIG)
+    wanted, between = specs(plane), proxy(token)
+    running = watcher(between.kubeconfig, arguments=arguments)
+    assert stays_quiet(plane) and not between.writes()
+
+    tampering.tamper_with_all(plane)
+    eventually(lambda: specs(plane) == wanted)
+    plane.remove(NETWORK_POLICIES, next(iter(plane.policies("workers"))))
+    eventually(lambda: specs(plane) == wanted)
+    plane.move_api_server("192.0.2.77")
+    lists(plane, "192.0.2.77")
+    assert (
+        plane.policies("podfence-system").keys() and only(plane.policies("podfence-system"))["spec"] in wanted.values()
+    )
+    podfence("drift", "check")
+
+    eventually(lambda: "allow-all egress rule was appended" in plane.kubectl("get", "events", "-n", "workers").stdout)
+    assert running.metric('podfence_writes_total{result="ok"}') == 2 * len(tampering.CASES) + 1
+    assert {line["kind"] for line in running.lines() if line["message"] == "repaired"} == {"edited", "deleted", "moved"}
+    assert token not in running.log.read_text() and "403" not in running.log.read_text().replace(
+        "ciliumnetworkpolicies", ""
+    )
+    running.process.send_signal(signal.SIGTERM)
+    assert running.process.wait(5) == 0
+
+
+@pytest.mark.parametrize("mode", ["watch", "cron"])
+def test_report_only_may_not_and_does_not_write(plane, watcher, mode):
+    apply_stack(
+        plane, FENCED | {"driftRefresh": {"image": "x", "createNamespace": True, "mode": mode, "reportOnly": True}}
+    )
+    arguments, token = as_deployed(plane, "cronjob" if mode == "cron" else "deploy")
+    assert plane.kubectl("auth", "can-i", "patch", "netpol", "-A", f"--token={token}", check=False).stdout == "no\n"
+    plane.move_api_server("192.0.2.77")
+    kubeconfig = plane.kubeconfig_for(token, "account")
+    if mode == "cron":
+        assert "192.0.2.77:6443 is new" in podfence(*arguments, "--kubeconfig", kubeconfig, status=1).stdout
+    else:
+        running = watcher(kubeconfig, arguments=arguments)
+        eventually(lambda: running.metric('podfence_findings{kind="moved"}') == 1)
+    assert "192.0.2.77" not in allowed(only(plane.policies("workers")))
+
+
+def test_the_cron_job_repairs_and_admission_refuses_everyone_else(plane):
+    guarded = {"image": "x", "createNamespace": True, "mode": "cron", "admission": {"users": ["admin"]}}
+    apply_stack(plane, FENCED | {"driftRefresh": guarded})
+    try:
+        arguments, token = as_deployed(plane, "cronjob")
+        name = only(plane.policies("workers"))["metadata"]["name"]
+        stranger = ("-n", "workers", "--as=stranger", "--as-group=system:masters", "--dry-run=server")
+        eventually(lambda: "podfence manages" in plane.kubectl("delete", "netpol", name, *stranger, check=False).stderr)
+        assert (
+            "podfence manages"
+            in plane.kubectl("label", "netpol", name, "podfence.io/stack-", *stranger, check=False).stderr
+        )
+        plane.kubectl("create", "-f", "-", *stranger, stdin=json.dumps(fixtures.policy("workers/theirs", ingress=[])))
+        plane.move_api_server("192.0.2.77")
+        podfence(*arguments, "--kubeconfig", plane.kubeconfig_for(token, "account"))
+        assert "192.0.2.77" in allowed(only(plane.policies("workers")))
+    finally:
+        plane.kubectl("delete", "validatingadmissionpolicybindings,validatingadmissionpolicies", "--all")
+
+
+def test_one_move_is_two_writes_to_each_policy_that_lists_it_and_none_to_others(plane, watcher, proxy):
+    others = [pool("dns", egress=[{"to": "dns"}]), pool("private", egress=[{"to": ["privateNetworks", "nodes"]}])]
+    apply_stack(plane, {"workerPools": [*FENCED["workerPools"], *others], "cluster": {"apiServer": {"grace": "3s"}}})
+    between = proxy()
+    watcher(between.kubeconfig, "--interval=2s")
+    plane.move_api_server("192.0.2.77")
+    agents = min(plane.policies())
+    eventually(lambda: {"192.0.2.10", "192.0.2.77"} <= allowed(plane.policies()[agents]))
+    eventually(lambda: "192.0.2.10" not in allowed(plane.policies()[agents]) | excepted(plane.policies()[agents]))
+    assert stays_quiet(plane, 3) and between.writes() == [NETWORK_POLICIES.path(*agents)] * 2
+
+
+def test_it_follows_nodes_services_and_names_and_respects_given_ranges(plane, watcher, dns):
+    server = dns({"db": ["203.0.113.1"]})
+    service = fixtures.thing(
+        "v1", "Service", "shop/web", spec={"selector": {"app": "web"}, "ports": [{"port": 80, "targetPort": 8080}]}
+    )
+    plane.load([fixtures.namespace("shop"), service])
+    cluster = {"resolvers": [server.address], "apiServer": {"cidrs": ["192.0.2.0/26"]}}
+    apply_stack(
+        plane,
+        one_pool(egress=[{"to": ["apiServer", "nodes", {"host": "db.example.test"}, {"service": "shop/web"}]}])
+        | {"cluster": cluster},
+    )
+    watcher(plane.kubeconfig)
+    plane.move_api_server("192.0.2.33")
+    assert stays_quiet(plane)
+    try:
+        plane.load([fixtures.node("node-2", ["172.18.0.9"])])
+        lists(plane, "172.18.0.9")
+    finally:
+        plane.remove(NODES, Ref("", "node-2"))
+    server.set({"db": ["203.0.113.2"]})
+    lists(plane, "203.0.113.2")
+    service["spec"]["ports"][0]["targetPort"] = 9090
+    plane.load([service])
+    eventually(lambda: "9090" in json.dumps(only(specs(plane))), seconds=20)
+    assert "192.0.2.0/26" in allowed(only(plane.policies())) and "192.0.2.33" not in allowed(only(plane.policies()))
+
+
+def test_a_source_that_does_not_answer_holds_up_nothing_else(plane, watcher, dns):
+    server = dns({"api": ["198.51.100.1"]})
+    apply_stack(
+        plane,
+        FENCED
+        | {"cluster": {"resolvers": [server.address], "apiServer": {"hostnames": ["api.example.test"], "grace": "0s"}}},
+    )
+    server.freeze()
+    running = watcher(plane.kubeconfig)
+    plane.move_api_server("192.0.2.77")
+    lists(plane, "192.0.2.77")
+    eventually(lambda: running.metric('podfence_findings{kind="unchecked"}') == 1)
+    assert "198.51.100.1" in allowed(only(plane.policies()))
+
+
+def test_it_converges_after_silent_expired_and_throttled_watches(plane, watcher, proxy):
+    apply_stack(plane, FENCED)
+    between = proxy()
+    running = watcher(between.kubeconfig, "--interval=1h")
+    eventually(lambda: len(between.watches) == 5)
+    between.stall_watches()
+    plane.move_api_server("192.0.2.77")
+    lists(plane, "192.0.2.77")
+    assert "went silent" in running.log.read_text()
+
+    between.intercept = lambda _, path: 410 if "watch=" in path else None
+    between.drop_watches()
+    plane.move_api_server("192.0.2.78")
+    lists(plane, "192.0.2.78")
+
+    until = time.monotonic() + 2
+    between.intercept = lambda *_: 429 if time.monotonic() < until else None
+    plane.move_api_server("192.0.2.79")
+    lists(plane, "192.0.2.79")
+
+
+def test_health_fails_during_an_outage_and_it_converges_after_a_restart(plane, watcher):
+    apply_stack(plane, FENCED)
+    running = watcher(plane.kubeconfig, "--interval=1s")
+    plane.server.kill()
+    try:
+        eventually(lambda: running.get("/healthz")[0] == 503)
+    finally:
+        plane.restart()
+    plane.move_api_server("192.0.2.77")
+    lists(plane, "192.0.2.77")
+    eventually(lambda: running.get("/healthz")[0] == 200)
+
+
+def test_it_converges_after_being_killed_in_the_middle_of_a_repair(plane, watcher, proxy):
+    apply_stack(plane, tampering.CONFIG)
+    between, halfway = proxy(), threading.Event()
+    running = watcher(between.kubeconfig)
+
+    def stop_halfway(method, _):
+        if method == "PATCH" and len(between.writes()) > 5:
+            halfway.set()
+            running.process.wait()
+            return 500
+
+    between.intercept = stop_halfway
+    plane.move_api_server("192.0.2.77")
+    assert halfway.wait(30)
+    running.kill()
+    assert 0 < len(findings()) <= len(tampering.CASES)
+    watcher(plane.kubeconfig)
+    lists(plane, "192.0.2.77")
+
+
+def test_expired_credentials_are_renewed(plane, watcher, tmp_path):
+    apply_stack(plane, FENCED)
+    (token := tmp_path / "token").write_text("expired\n")
+    config = json.loads(plane.kubeconfig.read_text())
+    config["users"][0]["user"] = {"tokenFile": str(token)}
+    (kubeconfig := tmp_path / "kubeconfig").write_text(json.dumps(config))
+    running = watcher(kubeconfig, healthy=False)
+    eventually(lambda: "401" in running.log.read_text())
+    token.write_text("admin\n")
+    plane.move_api_server("192.0.2.77")
+    lists(plane, "192.0.2.77")
+
+
+def test_two_watchers_that_resolve_a_name_differently_settle(plane, watcher, dns, tmp_path):
+    apply_stack(
+        plane,
+        one_pool(egress=[{"to": {"host": "db.example.test"}}])
+        | {"cluster": {"resolvers": [dns({"db": ["203.0.113.1"]}).address], "apiServer": {"grace": "1s"}}},
+    )
+    # Each watcher is pointed at a DNS server of its own.
+    for number in (2, 3):
+        (tmp_path / str(number)).mkdir()
+        (tmp_path / str(number) / "sitecustomize.py").write_text(
+            "from pulumi_podfence.discovery import resolver\n"
+            "real = resolver.resolve\n"
+            f"resolver.resolve = lambda name, _: real(name, [{dns({'db': [f'203.0.113.{number}']}).address!r}])\n"
+        )
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("PYTHONPATH", str(tmp_path / str(number)))
+            watcher(plane.kubeconfig)
+    eventually(lambda: stays_quiet(plane, 3), seconds=20)
+    assert allowed(only(plane.policies())) == {"203.0.113.1", "203.0.113.2", "203.0.113.3"}
+
+
+def test_it_puts_back_only_its_own_copy_of_a_policy_that_is_still_wanted(plane, watcher):
+    wide = one_pool(enforce=False, egress=[{"to": "dns"}, {"pods": {"role": "admin"}, "to": "everyone"}])
+    apply_stack(plane, wide)
+    admin, allow_all, base = sorted(plane.policies())
+    (inventory,) = plane.api.items(CONFIG_MAPS, "workers")
+    running = watcher(plane.kubeconfig)
+    apply_stack(plane, one_pool(enforce=False, egress=[{"to": "dns"}]))
+    # Someone who may write only ConfigMaps lists the policy again, and one that never existed.
+    listed = f"podfence.io/policies={admin} {allow_all} {base} workers/invented"
+    plane.kubectl("annotate", "--overwrite", "cm", inventory["metadata"]["name"], "-n", "workers", listed)
+    for ref in (admin, allow_all, base):
+        plane.remove(NETWORK_POLICIES, ref)
+    eventually(lambda: running.metric('podfence_findings{kind="deleted"}') == 3 and plane.policies())
+    assert stays_quiet(plane) and list(plane.policies()) == [base]
+
+
+def test_a_paused_policy_is_left_alone_until_the_annotation_goes(plane, watcher):
+    apply_stack(plane, FENCED)
+    wanted, (ref,) = specs(plane), plane.policies()
+    watcher(plane.kubeconfig)
+    plane.kubectl("annotate", "netpol", ref.name, "-n", "workers", "podfence.io/paused=true")
+    tampering.tamper(plane, only(plane.policies()), "rule")
+    assert stays_quiet(plane) and [item["kind"] for item in findings()] == ["edited", "paused"]
+    plane.kubectl("annotate", "netpol", ref.name, "-n", "workers", "podfence.io/paused-")
+    eventually(lambda: specs(plane) == wanted)
+
+
+def test_a_policy_with_an_owner_is_collected_with_it_and_not_put_back(plane, watcher):
+    plane.load([fixtures.namespace("workers"), fixtures.thing("v1", "ConfigMap", "workers/pool")])
+    uid = plane.api.get(CONFIG_MAPS, Ref("workers", "pool"))["metadata"]["uid"]
+    owner = {"apiVersion": "v1", "kind": "ConfigMap", "name": "pool", "uid": uid}
+    labels = {"ate.dev/worker-pool": "agents"}
+    apply_stack(
+        plane,
+        {"workerPools": [pool(pods=labels, policyLabels=labels, owner=owner, ingress=[{"from": "sameNamespace"}])]},
+    )
+    wanted = specs(plane)
+    watcher(plane.kubeconfig)
+    tampering.tamper(plane, only(plane.policies()), "selector")
+    eventually(lambda: specs(plane) == wanted)
+    assert labels.items() <= only(plane.policies())["metadata"]["labels"].items()
+    plane.remove(CONFIG_MAPS, Ref("workers", "pool"))
+    eventually(lambda: not plane.policies())
+    assert stays_quiet(plane) and findings(status=0) == []

@@ -1,0 +1,68 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+from lab.control_plane import ControlPlane
+from lab.dns_server import DnsServer
+from lab.engine import Project
+from lab.proxy import Proxy
+from tests.helpers import RunningWatcher
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def no_ambient_cluster(monkeypatch, tmp_path):
+    """No test may find the developer's own cluster."""
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "no-kubeconfig"))
+    monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
+
+
+@pytest.fixture(scope="session")
+def shared_plane(tmp_path_factory):
+    with ControlPlane(tmp_path_factory.mktemp("plane")) as running:
+        yield running
+
+
+@pytest.fixture
+def plane(shared_plane, monkeypatch):
+    """A real API server that looks like a plain kubeadm cluster, and is the ambient one."""
+    shared_plane.reset()
+    monkeypatch.setenv("KUBECONFIG", str(shared_plane.kubeconfig))
+    return shared_plane
+
+
+@pytest.fixture
+def project(plane, tmp_path):
+    return lambda *args, kubeconfig=None, **options: Project(
+        tmp_path / "project", kubeconfig or plane.kubeconfig, *args, **options
+    )
+
+
+def _closing(make):
+    made = []
+
+    def start(*args, **options):
+        made.append(make(*args, **options))
+        return made[-1]
+
+    yield start
+    for item in made:
+        item.close()
+
+
+@pytest.fixture
+def dns(tmp_path):
+    yield from _closing(lambda records, **options: DnsServer(tmp_path, records, **options))
+
+
+@pytest.fixture
+def proxy(plane):
+    yield from _closing(lambda token="admin": Proxy(plane, token))
+
+
+@pytest.fixture
+def watcher(tmp_path):
+    yield from _closing(lambda *args, **options: RunningWatcher(tmp_path, *args, **options))

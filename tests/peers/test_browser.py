@@ -1,0 +1,57 @@
+"""The graph page, in headless Chromium."""
+
+import json
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from lab import fixtures, generate, toolchain
+from tests.helpers import podfence
+
+
+@pytest.fixture
+def show(tmp_path):
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=toolchain.chromium(), args=["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND"]
+        )
+        page, trouble = browser.new_page(viewport={"width": 1920, "height": 1080}), []
+        page.on("pageerror", lambda error: trouble.append(error))
+        page.on("request", lambda request: request.url.startswith("file:") or trouble.append(request.url))
+
+        def open_page(objects):
+            (file := tmp_path / "graph.html").write_text(
+                podfence("graph", "-o", "html", "-m", "-", stdin=json.dumps(objects)).stdout
+            )
+            page.goto(file.as_uri())
+            return page
+
+        yield open_page
+        browser.close()
+    assert not trouble
+
+
+def test_a_hundred_namespaces_are_readable_and_a_click_shows_the_rules(show):
+    page = show(generate.shop(100))
+    labels = page.locator("tbody th")
+    assert labels.count() >= 100
+    first, second = (labels.nth(index).bounding_box() for index in (0, 1))
+    assert first["height"] >= 12 and first["y"] + first["height"] <= second["y"]
+    assert page.evaluate("document.querySelector('main').scrollWidth <= document.querySelector('main').clientWidth")
+    assert page.locator("td[title='team-0007 → team-0009']").count() == 0
+    page.click("td[title='team-0007 → team-0008']")
+    details = page.inner_text("#details")
+    assert "team-0007/front egress[0]" in details and "team-0008/back ingress[0]" in details and "8080" in details
+    page.fill("#filter", "0042")
+    assert labels.count() < 10
+
+
+def test_names_and_descriptions_stay_text(show):
+    markup = "</script><img src=x onerror=alert(1)>"
+    policy = fixtures.policy("shop/p", ingress=[{}])
+    policy["metadata"]["annotations"] = {"podfence.io/description": markup}
+    pod = fixtures.pod("shop/web", {})
+    pod["metadata"]["name"] = markup
+    page = show([policy, pod])
+    page.click("td[title='internet → shop']")
+    assert page.inner_text("#details").count(markup) == 2 and page.locator("img").count() == 0
