@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 from random import Random
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -25,7 +25,7 @@ from pulumi_podfence.discovery.client import NETWORK_POLICIES
 from pulumi_podfence.discovery.workloads import read_objects
 from pulumi_podfence.model.addresses import FAMILIES, addresses, family
 from pulumi_podfence.model.facts import Fact, Facts
-from pulumi_podfence.model.ports import EVERY_PORT, Port, port_set
+from pulumi_podfence.model.ports import EVERY_PORT, PROTOCOLS, Port, port_set
 from pulumi_podfence.model.ranges import Ranges
 
 
@@ -96,9 +96,22 @@ def _nca_ports(text: str) -> Ranges:
     if text == "All connections":
         return EVERY_PORT
     ports: list[Port] = []
-    for protocol, numbers in re.findall(r"\b(TCP|UDP|SCTP)\b((?:[ ,]?[0-9-]+)*)", text):
-        ports += [Port.parse(f"{item}/{protocol}") for item in re.findall("[0-9-]+", numbers) or ["*"]]
-    return EVERY_PORT - port_set(ports) if text.startswith("All but") else port_set(ports)
+    for named, _, numbers in (part.partition("dst_ports:") for part in re.findall(r"\{(.*?)\}", text)):
+        protocols = [name for name in PROTOCOLS if (name in named) != ("but" in named)]
+        ports += [Port.parse(f"{item}/{name}") for name in protocols for item in re.findall("[0-9-]+", numbers) or "*"]
+    return port_set(ports)
+
+
+def _without_exists(value: Any) -> Any:
+    """The same selectors with In and NotIn, since that tool tries Exists only on pods of the policy's namespace."""
+    if isinstance(value, list):
+        return [_without_exists(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if value.get("operator") in ("Exists", "DoesNotExist") and value["key"] in generate.LABELS:
+        every = list(generate.LABELS[value["key"]])
+        return value | {"operator": "In" if value["operator"] == "Exists" else "NotIn", "values": every}
+    return {key: _without_exists(item) for key, item in value.items()}
 
 
 def _nca_ends(text: str) -> list[str]:
@@ -118,7 +131,7 @@ def _nca_answers(report: str) -> dict[tuple[str, str], Ranges]:
     return found
 
 
-def with_nca(seeds: Iterable[int]) -> Tally:
+def with_nca(seeds: Iterable[int], *, reworded: bool = True) -> Tally:
     """Every pair of workloads and sample addresses, on all ports, in each seeded cluster."""
     opened, closed, disagreements = 0, 0, []
     # That tool never lets an ipBlock match a pod, which is Cilium's reading.
@@ -126,7 +139,9 @@ def with_nca(seeds: Iterable[int]) -> Tally:
     with tempfile.TemporaryDirectory() as folder:
         clusters = {Path(folder, f"{seed}.yaml"): generate.cluster(seed) for seed in seeds}
         for path, objects in clusters.items():
-            path.write_text(yaml.safe_dump_all(json.loads(json.dumps(objects))))
+            path.write_text(
+                yaml.safe_dump_all(_without_exists(objects) if reworded else json.loads(json.dumps(objects)))
+            )
         subprocess.run(
             [toolchain.nca().with_name("python"), "-c", _NCA_BATCH, *clusters], check=True, capture_output=True
         )

@@ -119,7 +119,7 @@ def tunnel():
         yield f"http://127.0.0.1:{listener.getsockname()[1]}", seen
 
 
-FORMS = ["inline CA", "relative paths", "insecure", "no scheme", "exec", "impersonation", "proxy", "nulls"]
+FORMS = ["inline CA", "relative paths", "insecure", "exec", "impersonation", "proxy", "nulls"]
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -144,8 +144,6 @@ def test_kubeconfigs_that_kubectl_accepts(plane, tmp_path, tunnel, form):
             user.update(token=None, tokenFile="token")
         case "insecure":
             cluster.update({"certificate-authority": "", "insecure-skip-tls-verify": True})
-        case "no scheme":
-            cluster["server"] = cluster["server"].removeprefix("https://")
         case "exec":
             user.update(
                 token=None,

@@ -128,6 +128,7 @@ def test_preview_with_an_unknown_kubeconfig_then_up_asks_the_second_cluster(plan
         assert allowed(agents) == {"198.51.100.2", "10.96.0.1", "203.0.113.0/24"}
         second.move_api_server("198.51.100.3")
         assert dev.run("preview").changes["updated"] >= 3
+        assert "192.0.2" not in dev.refresh().output
         assert "tls-server-name" not in dev.run("stack", "export").output
     assert not ambient.requests
 

@@ -54,7 +54,7 @@ def discover(output: str, **where: Any) -> None:
 def render(output: str, **where: Any) -> None:
     """Print a stack's manifests, ready for `kubectl apply --server-side`."""
     from pulumi_podfence.cli.sources import Sources
-    from pulumi_podfence.drift.preflight import namespace_problems
+    from pulumi_podfence.drift.ownership import namespace_problems
     from pulumi_podfence.policies.manifests import prunable
 
     sources = Sources(**where)

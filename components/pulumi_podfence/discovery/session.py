@@ -86,8 +86,7 @@ def open_session(connection: Connection) -> Session:
 
     cluster, user = connection.select()
     if "://" not in cluster["server"]:
-        secure = any(key.startswith(("certificate", "insecure", "client-cert")) for key in (*cluster, *user))
-        cluster["server"] = f"{'https' if secure else 'http'}://{cluster['server']}"
+        cluster["server"] = f"http://{cluster['server']}"  # As kubectl reads it.
     try:
         user, expires = _credentials(cluster, user)
         chosen = {

@@ -94,9 +94,9 @@ class Watcher:
                 woken = self._wake.wait(_TICK)
                 self._wake.clear()
                 self.telemetry.alive_at = time.monotonic()
-                # An answer is needed before a pass has anything to do with the news that made it stale.
+                # Most answers come at once, and a pass that starts without them is wasted.
                 if self._answers.refresh(self._needed):
-                    self._wake.wait(0.05)
+                    woken |= self._wake.wait(0.05)
                     self._wake.clear()
                 if (woken or time.time() >= due) and self._policies.listed_at is not None:
                     due = self._pass(pool)

@@ -9,7 +9,8 @@ from pulumi.output import UNKNOWN
 
 from pulumi_podfence.discovery.client import Cluster
 from pulumi_podfence.discovery.kubeconfig import Connection
-from pulumi_podfence.drift.preflight import Preflight, namespace_problems
+from pulumi_podfence.drift.ownership import namespace_problems
+from pulumi_podfence.drift.preflight import Preflight
 from pulumi_podfence.model import facts
 from pulumi_podfence.model.errors import InputError, Unavailable
 from pulumi_podfence.model.expectation import Expectation

@@ -1,0 +1,62 @@
+"""What is in the cluster already, of the kinds that a deployment will write."""
+
+import math
+import time
+from collections.abc import Sequence
+from functools import partial
+
+from pulumi_podfence.discovery import background
+from pulumi_podfence.discovery.client import ApiError, Cluster, Kind
+from pulumi_podfence.drift.snapshot import Objects, by_ref
+from pulumi_podfence.model.objects import Ref
+from pulumi_podfence.policies.plan import Plan
+
+_FRESH_FOR = 20
+
+
+class Surroundings:
+    """Lists of the whole cluster are shared for a moment, so that many small rounds cost no more than one."""
+
+    def __init__(self) -> None:
+        self._objects: dict[str, Objects] = {}
+        self._whole_at: dict[str, float] = {}
+
+    def of(self, kind: str) -> Objects:
+        return self._objects.get(kind, {})
+
+    def knows(self, kind: str) -> bool:
+        return kind in self._objects
+
+    def read(self, cluster: Cluster, plans: Sequence[Plan]) -> None:
+        policies = {policy.ref for plan in plans for policy in plan.policies}
+        homes = {Ref("", ref.namespace) for ref in policies} | {Ref("", plan.component.home) for plan in plans}
+        wanted = {("networking.k8s.io/v1", "NetworkPolicy"): policies, ("v1", "Namespace"): homes}
+        for made in (made for plan in plans for made in (*plan.others, plan.inventory) if made):
+            wanted.setdefault((made["apiVersion"], made["kind"]), set()).add(Ref.of(made))
+        reads = {
+            kind: background.start(partial(self._read_kind, cluster, Kind.of(version, kind), kind, refs))
+            for (version, kind), refs in wanted.items()
+            if refs and time.monotonic() > self._whole_at.get(kind, -math.inf) + _FRESH_FOR
+        }
+        for kind, read in reads.items():
+            try:
+                self._objects[kind] = read.result()
+            except ApiError as error:
+                # Namespaces matter for ownership only if we create one.
+                if error.status != 403 or kind != "Namespace" or any(plan.namespace for plan in plans):
+                    raise
+
+    def _read_kind(self, cluster: Cluster, where: Kind, kind: str, refs: set[Ref]) -> Objects:
+        """The whole cluster's; where that is forbidden, only what these objects' namespaces or names give."""
+        bare = kind != "NetworkPolicy"
+        try:
+            found = by_ref(cluster.items(where, bare=bare))
+        except ApiError as error:
+            if error.status != 403:
+                raise
+        else:
+            self._whole_at[kind] = time.monotonic()
+            return found
+        if namespaces := sorted({ref.namespace for ref in refs} - {""}):
+            return by_ref(item for namespace in namespaces for item in cluster.items(where, namespace, bare=bare))
+        return by_ref(filter(None, (cluster.get(where, ref) for ref in sorted(refs))))
