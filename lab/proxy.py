@@ -103,6 +103,8 @@ class _Handler(BaseHTTPRequestHandler):
             failure = {"kind": "Status", "apiVersion": "v1", "status": "Failure", "code": status, "message": "injected"}
             return self._reply(status, json.dumps(failure).encode())
         headers = {key: self.headers[key] for key in ("Accept", "Content-Type") if key in self.headers}
+        if self.command == "PATCH":
+            headers["Accept"] = "application/json"  # `written` gets whole objects.
         with contextlib.closing(
             http.client.HTTPSConnection("127.0.0.1", proxy.plane.port, context=proxy.tls)
         ) as upstream:

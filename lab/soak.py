@@ -64,7 +64,15 @@ class Soak:
                 "resolvers": [self._dns.address],
                 "apiServer": {"hostnames": ["api.example.test:6443"], "grace": f"{_GRACE}s"},
             },
-            "workerPools": [{"name": "agents", "namespace": "soak-0", "pods": {"app": "agent"}, "egress": egress}],
+            "workerPools": [
+                {
+                    "name": "agents",
+                    "namespace": "workers",
+                    "createNamespace": True,
+                    "pods": {"app": "agent"},
+                    "egress": egress,
+                }
+            ],
             "controlPlanes": [{"name": f"soak-{number}"} for number in range(3)],
         }
         self._project = Project(folder / "project", self._proxies["pulumi"].kubeconfig, config=config)
@@ -205,7 +213,7 @@ class Soak:
         for name in self._random.sample([*faults, *drawn], len(faults) + len(drawn)):
             faults[name][1]()
             self.done[name] += 1
-            time.sleep(self._random.uniform(0, 0.3))
+            time.sleep(self._random.uniform(0, 0.6))
 
     def converge(self) -> None:
         """End the faults. `up` retires the deployer's own DNS answer, and restores what no watcher saw deleted."""
@@ -222,7 +230,11 @@ class Soak:
                 _remembered(p) in ({}, current) and not self.faults_in(p) for p in live.values()
             )
 
-        eventually(is_right, "every policy to converge")
+        try:
+            eventually(is_right, seconds=30)
+        except TimeoutError:
+            state = {ref: annotations_of(live).get(names.ADDRESSES) for ref, live in self._plane.policies().items()}
+            self.violations.append(f"the policies did not converge on {current}: {state}")
         self.violations += self._dropped_early()
         self.violations += [
             line

@@ -13,5 +13,6 @@ if ! cmp -s pyproject.toml "$checkout/installed.toml"; then
   cp pyproject.toml "$checkout/installed.toml"
 fi
 
+unset PYTHONDONTWRITEBYTECODE
 export PATH="$checkout/venv/bin:$PATH" PYTHONPYCACHEPREFIX="$checkout/pycache"
 export RUFF_CACHE_DIR="$checkout/ruff" MYPY_CACHE_DIR="$checkout/mypy" HYPOTHESIS_STORAGE_DIRECTORY="$checkout/hypothesis"

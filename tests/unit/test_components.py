@@ -51,6 +51,7 @@ def test_type_tokens_and_child_names_are_stable():
         "podfence:index:IsolatedNamespace shop",
         "podfence:index:WorkerPool agents",
         "pulumi-python:dynamic/podfence:Guard cluster-guard",
+        "pulumi:providers:pulumi-python cluster-guard",
     ]
     (guard,) = (resource for resource in mocks.resources if "Guard" in resource.typ)
     assert b"pulumi_podfence.resources.guard" in base64.b64decode(guard.inputs["__provider"])
@@ -188,7 +189,7 @@ def test_one_fault_stops_every_component_before_its_first_write(second, facts, w
     mocks = testing.Mocks(testing.facts(**facts))
     with pytest.raises(pulumi.RunError, match=words):
         testing.run(lambda: (IsolatedNamespace("shop", {"create_namespace": True}), second()), mocks)
-    assert not [resource for resource in mocks.resources if resource.custom]
+    assert not [resource for resource in mocks.resources if resource.custom and "providers" not in resource.typ]
 
 
 def test_expectations_from_python_wait_for_a_late_component():

@@ -17,7 +17,7 @@ from pulumi_podfence.model.ports import EVERY_PORT, Port, port_set
 from pulumi_podfence.model.selectors import label_selector, selector_text, witness
 from pulumi_podfence.model.text import brief
 from pulumi_podfence.policies import memory
-from pulumi_podfence.policies.recipe import Recipe, Unreadable, read_recipe
+from pulumi_podfence.policies.recipe import Unreadable
 
 _DNS_PORTS = port_set(Port("UDP", number, number) for number in (53, 5353, 8053))
 _HTTP = port_set([Port("TCP", 80, 80)])
@@ -30,13 +30,6 @@ class Lint(NamedTuple):
     subject: str
     message: str
     place: str
-
-
-def _recipe(policy: Policy) -> Recipe | None:
-    try:
-        return read_recipe(annotations_of(policy.manifest).get(names.RULES, ""))
-    except Unreadable:
-        return None
 
 
 def _component(policy: Policy) -> str:
@@ -53,16 +46,21 @@ def _fenced(world: World) -> Iterator[tuple[Workload, list[Policy]]]:
     return ((pod, list(policies)) for policies, pod in seen.items() if any(map(_egress, policies)))
 
 
+def _may_opt_in(world: World, pod: Workload, policies: list[Policy]) -> bool:
+    """A stand-in has the fewest labels possible, and the real pods may get DNS by one more, or from another stack."""
+    home = pod.ref.namespace
+    if all(annotations_of(p.manifest).get(names.INVENTORY, home).partition("/")[0] != home for p in policies):
+        return True
+    siblings = [p for p in world.policies[home] if p not in policies and _component(p) == _component(policies[0])]
+    rules = [rule for p in siblings if witness(p.selector, label_selector(pod.labels)) for rule in _egress(p)]
+    return any(rule.ports & _DNS_PORTS and rule.ports != EVERY_PORT for rule in rules)
+
+
 def _dns_cut_off(matrix: Matrix, complete: bool) -> Found:
     world = matrix.world
     ways = list(routes.dns_routes(world))
     for pod, policies in _fenced(world):
-        # A stand-in has the fewest labels possible; the real pods may carry a label that opts in to DNS.
-        siblings = [p for p in world.policies[pod.ref.namespace] if _component(p) == _component(policies[0])]
-        opt_in = [p for p in siblings if p not in policies and witness(p.selector, label_selector(pod.labels))]
-        if pod.assumed and any(
-            rule.ports & _DNS_PORTS and rule.ports != EVERY_PORT for p in opt_in for rule in _egress(p)
-        ):
+        if pod.assumed and _may_opt_in(world, pod, policies):
             continue
         by_port = any(rule.ports & _DNS_PORTS for policy in policies for rule in policy.rules["egress"])
         if (answer := judge(world, [pod], ways).answer if ways else ALLOWED if by_port else BLOCKED) != ALLOWED:
@@ -150,7 +148,9 @@ def _metadata_reachable(matrix: Matrix, complete: bool) -> Found:
         # A podfence pool that leaves egress unmanaged says so in its config.
         pods = [pod for pod in world.workloads_in(home) if not pod.assumed and not pod.host_network]
         exposed = [
-            p for p in pods if not world.isolating(p, "egress") and not any(map(_recipe, world.isolating(p, "ingress")))
+            p
+            for p in pods
+            if not world.isolating(p, "egress") and not any(policy.recipe for policy in world.isolating(p, "ingress"))
         ]
         if exposed:
             yield exposed[0], f"no egress policy keeps {brief(map(str, exposed), 3)} from cloud metadata; add one"
@@ -158,7 +158,7 @@ def _metadata_reachable(matrix: Matrix, complete: bool) -> Found:
 
 def _allow_all(matrix: Matrix, complete: bool) -> Found:
     for policy, direction, rule, _, _ in matrix.rules:
-        recipe, end = _recipe(policy), DIRECTIONS[direction]
+        recipe, end = policy.recipe, DIRECTIONS[direction]
         grants = recipe.directions().get(direction, []) if recipe else []
         asked = [grant for grant in grants if any(peer.name == "everyone" for peer in grant.peers)]
         if policy.suspends:

@@ -1,7 +1,7 @@
 """Build a World from Kubernetes objects: anyone's manifests, or what a cluster lists."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pulumi_podfence.analysis.policy import Policy, Rule
 from pulumi_podfence.analysis.shapes import check_labels, check_policy
@@ -12,11 +12,11 @@ from pulumi_podfence.model.errors import InputError, Problem
 from pulumi_podfence.model.facts import Facts
 from pulumi_podfence.model.objects import Manifest, Ref, annotations_of, dig, labels_of
 from pulumi_podfence.model.ports import Port
-from pulumi_podfence.model.settings import ClusterSettings
 from pulumi_podfence.model.text import brief
-from pulumi_podfence.policies import memory
-from pulumi_podfence.policies.recipe import Unreadable, read_recipe
 from pulumi_podfence.policies.view import View
+
+if TYPE_CHECKING:
+    from pulumi_podfence.model.settings import ClusterSettings
 
 _CONTROLLERS = (
     "Deployment",
@@ -107,27 +107,18 @@ def _add_workloads(world: World, found: list[tuple[Manifest, Workload]]) -> None
             world.add_workload(Workload(Ref(ref.namespace, name), pod.labels, pod.ports, where, pod.host_network))
 
 
-def remembered_view(policies: Iterable[Manifest], known: Facts, settings: ClusterSettings | None = None) -> View:
-    """Facts, completed by what podfence's own policies remember of the cluster."""
-    values: dict[str, frozenset[str]] = {}
-    stated: Manifest = {}
-    stored = {(annotations_of(p).get(names.RULES), annotations_of(p).get(names.ADDRESSES, "")) for p in policies}
-    for rules, held in sorted(item for item in stored if item[0]):
-        try:
-            cluster = read_recipe(rules).cluster.data()
-            stated |= cluster | {"apiServer": stated.get("apiServer", {}) | cluster.get("apiServer", {})}
-            for key, listed in memory.values(memory.read_memory(held), with_retired=False).items():
-                values[key] = values.get(key, frozenset()) | listed
-        except Unreadable:
-            continue
-    values |= {key: fact.values for key, fact in known.known.items()}
-    return View(settings or ClusterSettings.model_validate(stated), values)
+def _view(policies: list[Manifest], known: Facts, settings: "ClusterSettings | None") -> View:
+    if not any(names.RULES in annotations_of(policy) for policy in policies):
+        return View(settings, {key: fact.values for key, fact in known.known.items()})
+    from pulumi_podfence.analysis.remembered import remembered_view  # It imports pydantic, which is slow.
+
+    return remembered_view(policies, known, settings)
 
 
 def load(
     objects: Iterable[tuple[Manifest, str]],
     known: Facts,
-    settings: ClusterSettings | None = None,
+    settings: "ClusterSettings | None" = None,
     namespace: str = "default",
 ) -> World:
     """`objects` come with their places. Those with no namespace, as `helm template` prints them, go in `namespace`."""
@@ -167,7 +158,7 @@ def load(
     if problems:
         raise InputError(problems)
     _add_workloads(world, list({(made["kind"], pod.ref): (made, pod) for made, pod in workloads}.values()))
-    world.view = remembered_view((policy.manifest for policy in world.all_policies()), known, settings)
+    world.view = _view([policy.manifest for policy in world.all_policies()], known, settings)
     for found in world.view.targets(facts.DNS):
         labels = dict(found.labels)
         if labels and not any(labels.items() <= pod.labels.items() for pod in world.workloads_in(found.namespace)):

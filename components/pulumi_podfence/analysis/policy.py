@@ -1,7 +1,7 @@
 """A NetworkPolicy, parsed for evaluation."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from pulumi_podfence.model import names
 from pulumi_podfence.model.addresses import addresses
@@ -10,7 +10,9 @@ from pulumi_podfence.model.ports import EVERY_PORT, Port, port_set
 from pulumi_podfence.model.ranges import Ranges
 from pulumi_podfence.model.selectors import selector_text
 from pulumi_podfence.model.text import brief
-from pulumi_podfence.policies.recipe import Unreadable, read_recipe
+
+if TYPE_CHECKING:
+    from pulumi_podfence.policies.recipe import Recipe
 
 
 class PodPeer(NamedTuple):
@@ -89,12 +91,21 @@ class Policy:
         return Policy(Ref.of(manifest), spec.get("podSelector") or {}, parsed[id(spec)], manifest, place)
 
     @property
+    def recipe(self) -> "Recipe | None":
+        """The symbolic rules, if podfence wrote this policy."""
+        if not isinstance(stored := annotations_of(self.manifest).get(names.RULES), str):
+            return None
+        from pulumi_podfence.policies.recipe import Unreadable, read_recipe  # It imports pydantic, which is slow.
+
+        try:
+            return read_recipe(stored)
+        except Unreadable:
+            return None
+
+    @property
     def suspends(self) -> bool:
         """Whether this is podfence's allow-all for `enforce: false`."""
-        try:
-            return read_recipe(annotations_of(self.manifest).get(names.RULES, "")).suspends
-        except Unreadable:
-            return False
+        return bool((recipe := self.recipe) and recipe.suspends)
 
     def describe(self, direction: str, rule: Rule) -> str:
         """One rule in words, with its place in the policy."""

@@ -89,7 +89,7 @@ def _plain(target: Target, port: Port | None = None) -> tuple[Ranges, Ranges]:
 def api_server_routes(world: World) -> list[Route]:
     """Each address on its own port, and each ClusterIP through to each endpoint."""
     view = world.view
-    hosts = {cidr for key, _ in view.settings.api_server_hosts() for cidr in view.cidrs(key)}
+    hosts = {cidr for key, _ in view.api_server_hosts for cidr in view.cidrs(key)}
     direct = [Route(*_plain(target)) for target in view.api_server_endpoints]
     behind = [target for target in view.api_server_endpoints if target.cidr not in hosts] or view.api_server_endpoints
     fronts = [_plain(target) for target in view.targets(facts.CLUSTER_IPS)]

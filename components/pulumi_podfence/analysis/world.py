@@ -11,7 +11,6 @@ from pulumi_podfence.model.objects import Manifest, Ref
 from pulumi_podfence.model.ports import Port
 from pulumi_podfence.model.ranges import Ranges
 from pulumi_podfence.model.selectors import matches
-from pulumi_podfence.model.settings import ClusterSettings
 from pulumi_podfence.policies.view import View
 
 
@@ -41,7 +40,7 @@ class Service:
 
 @dataclass
 class World:
-    view: View = field(default_factory=lambda: View(ClusterSettings(), {}))
+    view: View = field(default_factory=lambda: View(None, {}))
     namespaces: dict[str, dict[str, str]] = field(default_factory=dict)
     workloads: dict[str, dict[str, Workload]] = field(default_factory=dict)
     policies: dict[str, list[Policy]] = field(default_factory=dict)

@@ -1,5 +1,6 @@
 """The `podfence` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+import gc
 from typing import Any
 
 import click
@@ -27,6 +28,7 @@ def main() -> None:
 
     Exit status: 0 fine, 1 a finding, 2 bad input, 3 could not find out.
     """
+    gc.set_threshold(50_000)  # Manifests are many small objects with no cycles, so collecting often only costs time.
 
 
 @main.command()

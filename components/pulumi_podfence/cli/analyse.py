@@ -16,10 +16,18 @@ if TYPE_CHECKING:
 
 
 def _world(where: dict[str, Any]) -> "World":
-    from pulumi_podfence.cli.sources import Sources
-
     with progress("reading"):
-        world = Sources(**where).world()
+        if where["manifests"] and not where["file"] and not where["facts"]:
+            # Manifests alone need neither the models nor a client, whose imports would double the time.
+            from pulumi_podfence.analysis.loading import load
+            from pulumi_podfence.cli.files import read_manifests
+            from pulumi_podfence.model.facts import Facts
+
+            world = load(read_manifests(where["manifests"]), Facts(), None, where["namespace"])
+        else:
+            from pulumi_podfence.cli.sources import Sources
+
+            world = Sources(**where).world()
     warn(world.warnings)
     return world
 

@@ -32,7 +32,7 @@ def _vantage(_context: click.Context, _option: click.Parameter, value: str | Non
 
 
 def _seconds(_context: click.Context, option: click.Parameter, value: str) -> int:
-    from pulumi_podfence.model.fields import seconds
+    from pulumi_podfence.model.checks import seconds
 
     try:
         return max(1, seconds(value))

@@ -1,66 +1,32 @@
 """From command-line options to a stack, a cluster, or a world to analyse."""
 
 import re
-import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from pulumi_podfence.analysis.loading import flatten, load
+from pulumi_podfence.analysis.loading import load
 from pulumi_podfence.analysis.stack_world import stack_world
 from pulumi_podfence.analysis.world import World
+from pulumi_podfence.cli.files import Placed, read, read_manifests
 from pulumi_podfence.discovery.client import Cluster
 from pulumi_podfence.discovery.kubeconfig import Connection
 from pulumi_podfence.discovery.lookups import discover
 from pulumi_podfence.discovery.workloads import read_objects
 from pulumi_podfence.drift.preflight import Preflight
-from pulumi_podfence.model.documents import MAX_BYTES, read_documents, read_mapping
+from pulumi_podfence.model.documents import read_mapping
 from pulumi_podfence.model.errors import InputError
 from pulumi_podfence.model.facts import CLUSTER_KEYS, Facts
 from pulumi_podfence.model.files import StackFile, read_facts
 from pulumi_podfence.model.names import Owner
-from pulumi_podfence.model.objects import Manifest, labels_of
+from pulumi_podfence.model.objects import labels_of
 from pulumi_podfence.model.settings import ClusterSettings
 from pulumi_podfence.model.stack import Stack
 from pulumi_podfence.policies.build import Built
 from pulumi_podfence.policies.plan import Plan, plan_stack
 
-Placed = list[tuple[Manifest, str]]
 STACK_FILE = re.compile(r"Pulumi\.(.+)\.(ya?ml|json)")
-
-
-def read(path: str) -> bytes:
-    try:
-        if path == "-":
-            return sys.stdin.buffer.read(MAX_BYTES + 1)
-        with open(path, "rb") as file:
-            return file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}; give a readable file") from None
-
-
-def _files(path: str) -> list[str]:
-    if not Path(path).is_dir():
-        return [path]
-    found = (item for item in sorted(Path(path).rglob("*")) if item.suffix.lower() in (".yaml", ".yml", ".json"))
-    return [
-        str(item)
-        for item in found
-        if item.is_file() and not any(part.startswith(".") for part in item.relative_to(path).parts)
-    ]
-
-
-def read_manifests(paths: Sequence[str]) -> Placed:
-    def objects(file: str) -> Iterator[tuple[Manifest, str]]:
-        for document in read_documents(read(file), "stdin" if file == "-" else file, line_depth=0):
-            yield from flatten(document.data, document.place(()))
-
-    if not (found := [item for path in paths for file in _files(path) for item in objects(file)]):
-        raise InputError(
-            f"no Kubernetes objects in {', '.join(paths)}; give manifests with -m, or a stack file with -f"
-        )
-    return found
 
 
 @dataclass

@@ -178,8 +178,8 @@ class Cluster:
                 yield item
 
     def apply(self, kind: Kind, manifest: Manifest) -> Manifest:
-        """A forced server-side apply under podfence's field manager."""
-        headers = {"Content-Type": "application/apply-patch+yaml"}
+        """A forced server-side apply under podfence's field manager. Only the object's metadata comes back."""
+        headers = {"Content-Type": "application/apply-patch+yaml", "Accept": _METADATA_ONLY.replace("List", "")}
         path = kind.path(*Ref.of(manifest))
         return self.request("PATCH", path, manifest, headers, fieldManager=names.FIELD_MANAGER, force="true")
 

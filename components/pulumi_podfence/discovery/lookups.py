@@ -9,9 +9,9 @@ from pulumi_podfence.discovery import addons, background, ranges, services
 from pulumi_podfence.discovery.client import Cluster
 from pulumi_podfence.discovery.reader import Reader
 from pulumi_podfence.model import facts
+from pulumi_podfence.model.checks import check_host
 from pulumi_podfence.model.errors import PodfenceError
 from pulumi_podfence.model.facts import Fact, Facts
-from pulumi_podfence.model.fields import check_host
 from pulumi_podfence.model.settings import ClusterSettings
 
 _SOURCES: dict[str, Callable[[Reader], Fact]] = {

@@ -27,8 +27,9 @@ class History:
         # The memory that this watcher last wrote on each policy, and when someone else last changed it.
         self._written: dict[Ref, str] = {}
         self._changed_at: dict[Ref, float] = {}
-        # Addresses that this watcher retired and another then listed again, and since when.
-        self._contested: dict[Ref, dict[tuple[str, str], float]] = {}
+        # Addresses that this watcher left out and someone then listed again: how often, and when last.
+        # Once may be a late write by Pulumi. Twice is another watcher, which gets another answer.
+        self._contested: dict[Ref, dict[tuple[str, str], tuple[int, float]]] = {}
 
     def writing(self, ref: Ref, addresses: str) -> None:
         with self._lock:
@@ -65,7 +66,8 @@ class History:
             mine = memory.read_memory(ours).get(slot)
             if mine and facts.depends_on_vantage(key) and slot == memory.slot(key, self._vantage):
                 for value in entry.current - mine.current:
-                    self._contested.setdefault(ref, {})[key, value] = time.monotonic()
+                    held = self._contested.setdefault(ref, {})
+                    held[key, value] = (held.get((key, value), (0,))[0] + 1, time.monotonic())
 
     def inventory_changed(self, old: Manifest, new: Manifest | None) -> None:
         with self._lock:
@@ -93,6 +95,7 @@ class History:
             return answer
         with self._lock:
             held = self._contested.get(ref, {})
-            for item in [item for item, since in held.items() if time.monotonic() - since > _HOUR]:
+            for item in [item for item, (_, since) in held.items() if time.monotonic() - since > _HOUR]:
                 del held[item]
-            return answer._replace(values=answer.values | {value for key, value in held if key == question.key})
+            theirs = {value for (key, value), (times, _) in held.items() if key == question.key and times > 1}
+            return answer._replace(values=answer.values | theirs)

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from pulumi_podfence.analysis.effect import OPENS, undoing
-from pulumi_podfence.analysis.loading import remembered_view
 from pulumi_podfence.analysis.policy import Policy
+from pulumi_podfence.analysis.remembered import remembered_view
 from pulumi_podfence.discovery.client import CILIUM_POLICIES, NETWORK_POLICIES, ApiError, Cluster
 from pulumi_podfence.discovery.lookups import Question, as_facts, ask
 from pulumi_podfence.drift import findings as kinds

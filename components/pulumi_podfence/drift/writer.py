@@ -44,7 +44,7 @@ def _write_companion(cluster: Cluster, step: Step, policy: Manifest) -> None:
 
 
 def perform(cluster: Cluster, step: Step, *, ask_inventory: bool = True) -> Manifest | None:
-    """Make the step's writes, and return the policy as it then is. A conflict raises ApiError 409.
+    """Make the step's writes, and return the policy with its metadata as it then is. A conflict raises ApiError 409.
 
     A deleted policy is put back only while its inventory lists it, both before and after: `pulumi destroy` deletes
     the inventory first.

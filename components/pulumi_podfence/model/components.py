@@ -6,10 +6,9 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import AfterValidator, Field, PlainValidator, WithJsonSchema, model_validator
 
 from pulumi_podfence.model import names
-from pulumi_podfence.model.fields import Labels, Model, Name, NotEmpty, PortText, Subdomain, Text
+from pulumi_podfence.model.fields import Labels, Model, Name, NotEmpty, PortText, Selector, Subdomain, Text
 from pulumi_podfence.model.ports import Port
 from pulumi_podfence.model.rules import EgressRule, Exposure, IngressRule, Opening
-from pulumi_podfence.model.selectors import Selector
 
 
 def _not_ours(labels: dict[str, str]) -> dict[str, str]:

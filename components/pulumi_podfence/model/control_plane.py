@@ -5,18 +5,9 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, model_validator
 
+from pulumi_podfence.model.checks import check_label_value
 from pulumi_podfence.model.components import Component
-from pulumi_podfence.model.fields import (
-    Cidr,
-    Labels,
-    Model,
-    Name,
-    NotEmpty,
-    PortNumber,
-    Ports,
-    Text,
-    check_label_value,
-)
+from pulumi_podfence.model.fields import Cidr, Labels, Model, Name, NotEmpty, PortNumber, Ports, Text
 from pulumi_podfence.model.ports import Port
 from pulumi_podfence.model.rules import Peers
 

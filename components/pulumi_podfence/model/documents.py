@@ -80,31 +80,39 @@ class _Reader:
     def _refuse(self, event: Any, message: str) -> InputError:
         return InputError([Problem((), message, f"{self._file}:{_line(event)}")])
 
-    def _spend(self, event: Any, values: int, depth: int) -> None:
-        self._values += values
-        self._deepest = max(self._deepest, depth)
+    def _check_limits(self, event: Any, depth: int) -> None:
+        if depth > self._deepest:
+            self._deepest = depth
         if depth > MAX_DEPTH:
             raise self._refuse(event, f"nested more than {MAX_DEPTH} levels deep; flatten it")
         if self._values > MAX_VALUES:
             raise self._refuse(event, f"more than {MAX_VALUES:,} values with its aliases expanded; split the file")
 
     def _value(self, event: Any, path: Path) -> Any:
-        if isinstance(event, yaml.AliasEvent):
+        kind = type(event)
+        if kind is yaml.AliasEvent:
             if event.anchor not in self._anchors:
                 raise self._refuse(event, f"*{event.anchor} has no finished anchor before it; define &{event.anchor}")
             value, size, height = self._anchors[event.anchor]
-            self._spend(event, size, len(path) + height)
+            self._values += size
+            self._check_limits(event, len(path) + height)
             return value
-        before, deepest, self._deepest = self._values, self._deepest, 0
-        if isinstance(event, yaml.ScalarEvent):
-            # Long text counts for more, or aliases could multiply it without limit.
-            self._spend(event, 1 + len(event.value) // 64, len(path))
-            value = _scalar(event)
-        else:
-            self._spend(event, 1, len(path))
-            value = self._mapping(path) if isinstance(event, yaml.MappingStartEvent) else self._sequence(path)
         if event.anchor:
-            self._anchors[event.anchor] = (value, self._values - before, self._deepest - len(path))
+            return self._anchored(event, path)
+        # Long text counts for more, or aliases could multiply it without limit.
+        self._values += 1 + len(event.value) // 64 if kind is yaml.ScalarEvent else 1
+        if kind is not yaml.ScalarEvent or self._values > MAX_VALUES:
+            self._check_limits(event, len(path))
+        if kind is yaml.ScalarEvent:
+            return _scalar(event)
+        return self._mapping(path) if kind is yaml.MappingStartEvent else self._sequence(path)
+
+    def _anchored(self, event: Any, path: Path) -> Any:
+        """Read a value, and keep its size and height for each alias to be charged."""
+        anchor, event.anchor = event.anchor, None
+        before, deepest, self._deepest = self._values, self._deepest, len(path)
+        value = self._value(event, path)
+        self._anchors[anchor] = (value, self._values - before, self._deepest - len(path))
         self._deepest = max(deepest, self._deepest)
         return value
 
@@ -128,7 +136,9 @@ class _Reader:
             if len(path) < self._line_depth:
                 self._lines[*path, key] = _line(event)
             own[key] = self._value(self._next(), (*path, key))
-        merged = own.pop("<<", [])
+        if "<<" not in own:
+            return own
+        merged = own.pop("<<")
         for base in merged if isinstance(merged, list) else [merged]:
             if not isinstance(base, dict):
                 raise self._refuse(event, "<< takes a mapping or a list of mappings")

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from pulumi_podfence.model.addresses import FAMILIES, addresses, parse_cidr, short
-from pulumi_podfence.model.fields import check_label_key, check_label_value, check_name
+from pulumi_podfence.model.checks import check_label_key, check_label_value, check_name
 from pulumi_podfence.model.ports import Port
 from pulumi_podfence.model.ranges import Ranges
 from pulumi_podfence.model.text import suggestion

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from pulumi_podfence.model.addresses import addresses
+from pulumi_podfence.model.checks import check_name, text
 from pulumi_podfence.model.fields import (
     Cidr,
     Cidrs,
@@ -15,11 +16,9 @@ from pulumi_podfence.model.fields import (
     OneOrMore,
     Ports,
     PortText,
+    Selector,
     Text,
-    check_name,
-    text,
 )
-from pulumi_podfence.model.selectors import Selector
 from pulumi_podfence.model.text import suggestion
 
 PEER_NAMES = (

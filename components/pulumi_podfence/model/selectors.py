@@ -1,37 +1,9 @@
 """Label selectors: the short form that users write, and Kubernetes' own."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import PlainValidator, WithJsonSchema
-
-from pulumi_podfence.model.fields import LabelKey, NotEmpty, check_label_value
 from pulumi_podfence.model.objects import Manifest
-
-
-def _values(values: object) -> list[str]:
-    if not isinstance(values, list) or not values:
-        raise ValueError("expected a list of one or more label values")
-    return sorted({check_label_value(value) for value in values})
-
-
-def _requirement(value: object) -> Any:
-    if isinstance(value, list) and not any(isinstance(item, dict) for item in value):
-        return _values(value)
-    if not isinstance(value, dict | list):
-        return check_label_value(value)
-    if isinstance(value, dict) and list(value) == ["notIn"]:
-        return {"notIn": _values(value["notIn"])}
-    if isinstance(value, dict) and list(value) == ["exists"] and isinstance(value["exists"], bool):
-        return value
-    raise ValueError(
-        "write labels directly, without matchLabels: {app: web}, {app: [web, api]}, {app: {notIn: [web]}} "
-        "or {app: {exists: true}}"
-    )
-
-
-_Requirement = Annotated[Any, PlainValidator(_requirement), WithJsonSchema({"type": ["string", "array", "object"]})]
-Selector = Annotated[dict[LabelKey, _Requirement], NotEmpty]
 
 
 def label_selector(selector: Mapping[str, Any] | None) -> Manifest:

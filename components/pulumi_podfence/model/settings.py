@@ -7,19 +7,9 @@ from pydantic import BeforeValidator, model_validator
 
 from pulumi_podfence.model import facts
 from pulumi_podfence.model.addresses import family, short
+from pulumi_podfence.model.checks import check_host, text
 from pulumi_podfence.model.facts import Fact, Target, target
-from pulumi_podfence.model.fields import (
-    Cidrs,
-    Duration,
-    Host,
-    Labels,
-    Model,
-    Name,
-    NotEmpty,
-    PortNumber,
-    check_host,
-    text,
-)
+from pulumi_podfence.model.fields import Cidrs, Duration, Host, Labels, Model, Name, NotEmpty, PortNumber
 from pulumi_podfence.model.ports import Port
 from pulumi_podfence.model.text import suggestion
 

@@ -41,7 +41,7 @@ def companion(recipe: Recipe, view: View) -> tuple[Manifest | None, list[str]]:
     """The companion's spec where one is needed and possible, and a warning where it is only needed."""
     if "cilium" not in view.cni or not (rules := _entity_rules(recipe, view)):
         return None, []
-    chosen = view.settings.cilium_policies
+    chosen = recipe.cluster.cilium_policies
     if facts.CILIUM_POLICIES in view.cni if chosen is None else chosen:
         return {"endpointSelector": label_selector(recipe.pods), **rules}, []
     if facts.CILIUM_MATCHES_NODES in view.cni:

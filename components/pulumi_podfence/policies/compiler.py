@@ -6,8 +6,8 @@
 from dataclasses import dataclass, field
 
 from pulumi_podfence.model import facts
+from pulumi_podfence.model.checks import seconds
 from pulumi_podfence.model.facts import Facts
-from pulumi_podfence.model.fields import seconds
 from pulumi_podfence.model.objects import DIRECTIONS, Manifest, compact
 from pulumi_podfence.policies import memory
 from pulumi_podfence.policies.cilium import companion

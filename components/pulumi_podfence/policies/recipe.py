@@ -11,11 +11,10 @@ from pulumi_podfence.model import facts
 from pulumi_podfence.model.addresses import EVERY_ADDRESS, PRIVATE, SPECIAL, addresses, short
 from pulumi_podfence.model.components import ExtraLabels, OwnerReference
 from pulumi_podfence.model.errors import InputError
-from pulumi_podfence.model.fields import Cidr, Model, Ports
+from pulumi_podfence.model.fields import Cidr, Model, Ports, Selector
 from pulumi_podfence.model.objects import compact
 from pulumi_podfence.model.ranges import Ranges
 from pulumi_podfence.model.rules import Peer, Peers
-from pulumi_podfence.model.selectors import Selector
 from pulumi_podfence.model.settings import ClusterSettings
 from pulumi_podfence.model.validation import validate
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from pulumi_podfence.model import facts
 from pulumi_podfence.model.addresses import EVERY_ADDRESS, FAMILIES, METADATA, addresses, cidrs, family, tidy
@@ -9,13 +10,19 @@ from pulumi_podfence.model.facts import Target
 from pulumi_podfence.model.objects import Manifest
 from pulumi_podfence.model.ports import Port
 from pulumi_podfence.model.ranges import Ranges
-from pulumi_podfence.model.settings import ClusterSettings
+
+if TYPE_CHECKING:
+    from pulumi_podfence.model.settings import ClusterSettings
 
 
 class View:
-    def __init__(self, settings: ClusterSettings, values: Mapping[str, frozenset[str]]) -> None:
+    """Plain manifests come with no settings, and analysing them then need not import pydantic."""
+
+    def __init__(self, settings: "ClusterSettings | None", values: Mapping[str, frozenset[str]]) -> None:
         self.settings = settings
-        self._values = dict(values) | {key: fact.values for key, fact in settings.given().items()}
+        self.api_server_hosts = settings.api_server_hosts() if settings else []
+        given = settings.given() if settings else {}
+        self._values = dict(values) | {key: fact.values for key, fact in given.items()}
         self.cni = self.values(facts.CNI)
 
     def values(self, key: str) -> frozenset[str]:
@@ -37,18 +44,17 @@ class View:
 
     @cached_property
     def metadata(self) -> list[str]:
-        return [*cidrs(METADATA), *(self.settings.metadata_cidrs or ())]
+        return [*cidrs(METADATA), *((self.settings and self.settings.metadata_cidrs) or ())]
 
     @cached_property
     def api_server_endpoints(self) -> list[Target]:
         """Where the API server really listens, after any Service translation."""
         ports = [Port.parse(port) for port in sorted(self.values(facts.API_PORTS))]
-        stable = [Target(cidr, port) for cidr in self.settings.api_server.cidrs or () for port in ports]
+        stable = [
+            Target(cidr, port) for cidr in (self.settings and self.settings.api_server.cidrs) or () for port in ports
+        ]
         named = [
-            Target(cidr, port)
-            for key, port in self.settings.api_server_hosts()
-            for cidr in self.cidrs(key)
-            if self.in_use(cidr)
+            Target(cidr, port) for key, port in self.api_server_hosts for cidr in self.cidrs(key) if self.in_use(cidr)
         ]
         return [*(stable or self.targets(facts.ENDPOINTS)), *named]
 
@@ -64,7 +70,7 @@ class View:
     @cached_property
     def _subtracts(self) -> bool:
         # On the AWS VPC CNI an `except` is reported to beat a wider allow in another rule.
-        style = self.settings.except_style
+        style = self.settings.except_style if self.settings else "auto"
         return style == "subtract" or (style == "auto" and "aws-vpc-cni" in self.cni)
 
     def blocks(self, bases: Iterable[str], cuts: Iterable[str] = ()) -> list[Manifest]:

@@ -1,7 +1,7 @@
 """The components that fence pods. Each plans its objects at once, and fills them in when its round is checked."""
 
 from collections.abc import Mapping
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
 import pulumi
@@ -51,8 +51,6 @@ class _Fence(pulumi.ComponentResource):
     _token: ClassVar[str]
 
     network: ClusterNetwork
-    # Known once the policies exist, so a resource placed in it comes after them.
-    namespace: pulumi.Output[str]
     policies: list[KubernetesObject]
 
     def __init__(self, name: str, args: object, opts: Options) -> None:
@@ -71,6 +69,11 @@ class _Fence(pulumi.ComponentResource):
         except pulumi.RunError as failure:
             self.network.abort(failure)
             raise
+
+    @cached_property
+    def namespace(self) -> pulumi.Output[str]:
+        """Known once the policies exist, so a resource placed in it comes after them."""
+        return self._children.namespace_name()
 
     def _spec(self, data: dict[str, Any]) -> Spec:
         """The arguments, checked, with stand-ins for whatever Outputs are left in them."""
@@ -101,7 +104,7 @@ class _Fence(pulumi.ComponentResource):
         self.policies = children.policies()
         self._others = children.others(self._workload() if outputs_in(self._data) else None)
         self._round.protect([*self.policies, *children.inventory()])
-        self.namespace = children.namespace_name()
+        self._children = children
         self.register_outputs({})
 
     def _late_inputs(self, spec: Spec) -> dict[str, Any]:

@@ -142,6 +142,8 @@ class Guard(dynamic.Resource, module="podfence", name="Guard"):
 
     def __init__(self, name: str, connection: pulumi.Output[str], policies: pulumi.Output[str], after: Any) -> None:
         # It has no parent: as a child, it would wait for components that depend on that parent, and they for it.
-        options = pulumi.ResourceOptions(depends_on=after, additional_secret_outputs=["connection"])
+        # With a provider of its own, the provider's process starts now, beside the policies, and not after them.
+        provider = pulumi.ProviderResource("pulumi-python", name, {})
+        options = pulumi.ResourceOptions(provider=provider, depends_on=after, additional_secret_outputs=["connection"])
         properties = {"connection": pulumi.Output.secret(cast(Any, connection)), "policies": policies, "findings": []}
         super().__init__(GuardProvider(), name, properties, options)

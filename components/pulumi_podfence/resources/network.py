@@ -34,7 +34,7 @@ Planner = Callable[[ClusterSettings], Plan]
 class ClusterNetwork(pulumi.ComponentResource):
     """What is known about one cluster. It asks the cluster of its Kubernetes provider, for each fact once a run."""
 
-    # The values of each fact that was looked up or given, by its key.
+    # The values of each fact that was looked up or given. Not the nodes, which are many and change often.
     facts: pulumi.Output[dict[str, list[str]]]
 
     def __init__(
@@ -71,11 +71,9 @@ class ClusterNetwork(pulumi.ComponentResource):
         self._preflight = asyncio.ensure_future(self._start(data, connection))
         self._first = Round(name, as_output(self._first_round()), self._connection)
         self.facts = self._first.built.apply(
-            lambda built: {key: sorted(f.values) for key, f in sorted(built.facts.known.items())}
+            lambda built: {key: sorted(f.values) for key, f in sorted(built.facts.known.items()) if key != facts.NODES}
         )
-        self.register_outputs(
-            {"facts": self.facts.apply(lambda known: {k: v for k, v in known.items() if k != facts.NODES})}
-        )
+        self.register_outputs({"facts": self.facts})
 
     @property
     def api_server(self) -> pulumi.Output[list[str]]:

@@ -18,7 +18,7 @@ from pulumi_podfence.resources.guard import Guard, describe_connection, describe
 def _inside_blocking_call() -> bool:
     """Whether the event loop is being turned by a blocking invoke, in the middle of the program."""
     callers = (frame.f_code.co_name for frame, _ in traceback.walk_stack(None))
-    return next((name for name in callers if name in ("_sync_await", "_run_once")), "") == "_sync_await"
+    return next((name for name in callers if name in ("_sync_await", "run_forever")), "") == "_sync_await"
 
 
 async def program_has_run() -> None:
