@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -11,7 +12,7 @@ import time
 import pytest
 
 from lab import fixtures
-from lab.processes import free_port
+from lab.processes import PODFENCE, free_port
 from pulumi_podfence.discovery import client, resolver
 from pulumi_podfence.model.errors import Unavailable
 from pulumi_podfence.model.objects import Ref
@@ -219,3 +220,13 @@ def test_analysis_of_the_live_cluster_and_of_what_kubectl_prints(plane):
         podfence("can", "shop/client", "shop/web", 81, *source, stdin=printed, status=1)
     changes = on_stack("diff", config={"namespaces": [{"name": "shop"}]}, status=1).stdout
     assert "- shop/" in changes and "+ " not in changes
+
+
+def test_slow_work_shows_progress_on_a_terminal(plane, proxy):
+    between = proxy()
+    between.intercept = lambda *_: time.sleep(1)
+    screen, terminal = os.openpty()
+    command = [*PODFENCE, "drift", "check", f"--kubeconfig={between.kubeconfig}"]
+    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=terminal, text=True, check=True)
+    assert b"checking (" in os.read(screen, 4096) and done.stdout == "0 policies, 0 findings repaired: no drift\n"
+    os.close(screen), os.close(terminal)

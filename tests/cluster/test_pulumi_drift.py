@@ -3,6 +3,7 @@
 import signal
 import time
 
+from lab.control_plane import ControlPlane
 from lab.processes import eventually
 from pulumi_podfence.discovery.client import NETWORK_POLICIES
 from tests import tampering
@@ -138,3 +139,13 @@ def test_pulumi_and_the_watcher_never_fight(plane, project, watcher, dns):
     dev.destroy()
     time.sleep(2)
     assert not plane.policies()
+
+
+def test_a_kubeconfig_that_now_leads_elsewhere_is_not_clean_and_gets_no_policies(plane, project, tmp_path):
+    dev = project(config=one_pool(namespace="default", createNamespace=False, egress=[]))
+    dev.up()
+    with ControlPlane(tmp_path / "other", collectors=False) as other:
+        dev.env["KUBECONFIG"] = str(other.kubeconfig)
+        for result in (dev.run("refresh", "--preview-only", "--expect-no-changes", check=False), dev.up(check=False)):
+            assert result.status and "leads to another cluster" in result.output and "Traceback" not in result.output
+        assert not other.policies()

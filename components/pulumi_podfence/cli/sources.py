@@ -94,9 +94,12 @@ class Sources:
         return Preflight(self.owner, settings, self.cluster if online else None, facts)
 
     def build(self, *, writing: bool) -> Built:
+        """Analysis, which writes nothing, also wants the facts that no rule needs."""
         plans = self.plans
         with self.stack_file.locating():
-            return self.preflight.build(plans, self.intent.expect, writing=writing)
+            return self.preflight.build(
+                plans, self.intent.expect, writing=writing, also=() if writing else CLUSTER_KEYS
+            )
 
     @cached_property
     def _live(self) -> tuple[Placed, list[str], Facts]:
@@ -122,8 +125,6 @@ class Sources:
         live, _, known = self._live if over_live else ([], [], self.given_facts or Facts())
         if not self.file:
             return load([*live, *extra], known, None, self.namespace)
-        self.plans  # noqa: B018 - faults in the file come before any request
-        self.preflight.look_up(set(CLUSTER_KEYS))
         built = self.build(writing=False)
         kept = [made for made, _ in live if not (made["kind"] == "NetworkPolicy" and self.owner.owns(labels_of(made)))]
         around = kept or [*self.preflight.namespaces(), *self.preflight.foreign(built)]

@@ -103,7 +103,7 @@ class Cluster:
     ) -> urllib3.BaseHTTPResponse:
         what, session = f"{method} {path}", self._session()
         url = path + ("?" + urlencode(query) if query else "")
-        content = None if body is None else json.dumps(body).encode()
+        content = None if body is None else json.dumps(body, separators=(",", ":")).encode()
         deadline, pause, attempt = time.monotonic() + wait, 0.1, 0
         while True:
             attempt += 1
@@ -181,7 +181,9 @@ class Cluster:
         """A forced server-side apply under podfence's field manager. Only the object's metadata comes back."""
         headers = {"Content-Type": "application/apply-patch+yaml", "Accept": _METADATA_ONLY.replace("List", "")}
         path = kind.path(*Ref.of(manifest))
-        return self.request("PATCH", path, manifest, headers, fieldManager=names.FIELD_MANAGER, force="true")
+        # Looking for unknown fields would make the server parse each body twice.
+        query = {"fieldManager": names.FIELD_MANAGER, "force": "true", "fieldValidation": "Ignore"}
+        return self.request("PATCH", path, manifest, headers, **query)
 
     def delete(self, kind: Kind, live: Manifest) -> None:
         """Delete this very object, and not a later one of the same name."""

@@ -147,6 +147,8 @@ def examine(subject: Subject, compiler: Compiler) -> Step:
     except Unreadable as error:
         fix = "upgrade podfence" if error.newer else "deploy it again with `pulumi up --refresh`"
         return step.find(kinds.UNREADABLE, f"{error}, so it is left alone; {fix}")
+    except Exception as error:  # A tenant can write these annotations, and must not stop everyone else's repairs.
+        return step.find(kinds.UNREADABLE, f"its annotations could not be compiled ({error!r}), so it is left alone")
     for key, why in sorted((compiled.missing | compiled.remembered).items()):
         if not facts.is_optional(key):
             step.findings.append(Finding(kinds.UNCHECKED, Ref("", ""), f"could not check {key}: {why}"))

@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable
 
 from pulumi_podfence.discovery.client import ApiError, Cluster, Kind
-from pulumi_podfence.model.errors import PodfenceError
 from pulumi_podfence.model.objects import Manifest, Ref
 
 log = logging.getLogger("podfence")
@@ -80,7 +79,7 @@ class Informer:
                             self._put(Ref.of(event["object"]), None if event["type"] == "DELETED" else event["object"])
                     pause = 0.2
                     stop.wait(began + 0.5 - time.monotonic())  # A server that ends each watch at once is not hammered.
-            except (PodfenceError, KeyError, TypeError) as error:
+            except Exception as error:  # Whatever broke, this thread must go on, and a new list is the cure.
                 self.restarts += 1
                 status = error.status if isinstance(error, ApiError) else 0
                 # 410 only says that the version has expired, and a new list is the answer to that.

@@ -1,7 +1,7 @@
 """All that comes before a deployment's first write: discovery, memory, ownership and expectations."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from pulumi_podfence.analysis.expectations import facts_for, verify
@@ -39,8 +39,15 @@ class Preflight:
         self._found = Facts(self._found.known | new.known, self._found.failed | new.failed)
         return self._found
 
-    def build(self, plans: Sequence[Plan], expectations: Sequence[Expectation] = (), *, writing: bool = True) -> Built:
-        keys = wanted_facts(plans, self.settings) | facts_for(expectations, self.settings)
+    def build(
+        self,
+        plans: Sequence[Plan],
+        expectations: Sequence[Expectation] = (),
+        *,
+        writing: bool = True,
+        also: Iterable[str] = (),
+    ) -> Built:
+        keys = wanted_facts(plans, self.settings) | facts_for(expectations, self.settings) | set(also)
         asked = background.start(lambda: self.look_up(keys))
         if self.cluster:
             self.around.read(self.cluster, plans)

@@ -78,10 +78,8 @@ class Watcher:
 
     def run(self) -> None:
         """Until `stop` is set. Writes that have begun are finished first."""
-        options, informers = (
-            self._options,
-            [self._policies, self._inventories, self._companions, *fact_watches(self._cluster, self._expire)],
-        )
+        options = self._options
+        informers = [self._policies, self._inventories, self._companions, *fact_watches(self._cluster, self._expire)]
         for informer in informers:
             threading.Thread(
                 target=informer.run, args=(self.stop, options.interval, options.watch_timeout), daemon=True

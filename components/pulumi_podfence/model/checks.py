@@ -47,9 +47,12 @@ def check_host(value: object) -> str:
 
 
 def seconds(duration: object) -> int:
-    if not isinstance(duration, str) or not re.fullmatch(r"([0-9]{1,6}[hms])+", duration):
+    if not isinstance(duration, str) or not re.fullmatch(r"([0-9]{1,9}[hms])+", duration):
         raise ValueError(f"{duration!r} is not a duration; write it with a unit, like 90s, 5m or 1h30m")
-    return sum(int(n) * {"h": 3600, "m": 60, "s": 1}[unit] for n, unit in re.findall(r"([0-9]+)(.)", duration))
+    total = sum(int(n) * {"h": 3600, "m": 60, "s": 1}[unit] for n, unit in re.findall(r"([0-9]+)(.)", duration))
+    if total > 8760 * 3600:
+        raise ValueError(f"{duration!r} is more than a year; shorten it")
+    return total
 
 
 def _values(values: object) -> list[str]:

@@ -11,6 +11,7 @@ from pulumi_podfence.policies.recipe import read_recipe
 
 # Pulumi, kubectl and the watcher all write as one field manager, so a field that one of them drops is removed.
 PULUMI_APPLY = {"pulumi.com/patchForce": "true", "pulumi.com/patchFieldManager": names.FIELD_MANAGER}
+_LISTED = re.compile("([a-z0-9-]{1,63})/([a-z0-9-]{1,63})")
 _ROOM_FOR_A_COPY = 96 * 1024
 
 
@@ -77,5 +78,6 @@ def prunable(made: Manifest) -> Manifest:
 
 
 def listed_in(inventory_object: Manifest) -> set[Ref]:
-    parts = (item.partition("/") for item in annotations_of(inventory_object).get(names.POLICIES, "").split())
-    return {Ref(namespace, name) for namespace, _, name in parts if namespace and name}
+    """The well-formed names alone: they end up in request paths, and a tenant may have written them."""
+    items = annotations_of(inventory_object).get(names.POLICIES, "").split()
+    return {Ref(*found.groups()) for item in items if (found := _LISTED.fullmatch(item))}

@@ -98,7 +98,7 @@ class _Fence(pulumi.ComponentResource):
         if outputs_in(late):
             planner = resolved(late).apply(lambda values: partial(self._replan_late, values, skeleton))
         home = skeleton.component.home
-        self._round = network.join(name, planner, None if home == PENDING else home)
+        self._round = network.join(f"{name}-{spec.kind}", planner, None if home == PENDING else home)
         settled = network.settings is not None and not outputs_in(late)
         children = Children(self, network, self._round.built, skeleton, settled=settled)
         self.policies = children.policies()

@@ -94,7 +94,7 @@ class ClusterNetwork(pulumi.ComponentResource):
             async with self._lock:
                 found = await asyncio.to_thread(preflight.look_up, wanted)
             with plain_errors():
-                for key in sorted(wanted - found.known.keys()):
+                if key := min(wanted - found.known.keys(), default=""):
                     raise Unavailable(f"could not find out {key}: {found.failed.get(key, 'it is not among the facts')}")
             return sorted(map(str, pick(View(preflight.settings, {key: found.values(key) for key in wanted}))))
 
@@ -196,6 +196,6 @@ class ClusterNetwork(pulumi.ComponentResource):
             built.warnings.append(
                 f"Cilium: {len(built.companions)} CiliumNetworkPolicies are kept by the guard, not listed here"
             )
-        if watch := getattr(mocks(), "record", None):
-            watch(self._done, preflight.settings)
+        if record := getattr(mocks(), "record", None):
+            record(self._done, preflight.settings)
         return built
