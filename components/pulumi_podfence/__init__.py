@@ -4,9 +4,21 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from pulumi_podfence.resources import *  # noqa: F403
+    from pulumi_podfence.resources.args import (
+        ClusterNetworkArgs,
+        DriftRefreshArgs,
+        Egress,
+        Expect,
+        HostedControlPlaneArgs,
+        Ingress,
+        IsolatedNamespaceArgs,
+        WorkerPoolArgs,
+    )
+    from pulumi_podfence.resources.components import DriftRefresh, HostedControlPlane, IsolatedNamespace, WorkerPool
+    from pulumi_podfence.resources.network import ClusterNetwork
+    from pulumi_podfence.resources.program import deploy_stack
 
-__all__ = [  # noqa: F405
+__all__ = [
     "ClusterNetwork",
     "ClusterNetworkArgs",
     "DriftRefresh",
@@ -29,4 +41,7 @@ if not TYPE_CHECKING:
         # The `podfence` command lives in this package too, and must start without importing Pulumi.
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module("pulumi_podfence.resources"), name)
+        modules = (
+            import_module(f"{__name__}.resources.{part}") for part in ("args", "network", "components", "program")
+        )
+        return next(getattr(module, name) for module in modules if hasattr(module, name))

@@ -236,6 +236,20 @@ def test_a_malformed_policy_is_refused(run, rule, words):
     assert words in run("matrix", objects=[policy("shop/a", ingress=[rule])], status=2).stderr
 
 
+@pytest.mark.parametrize(
+    ("made", "words"),
+    [
+        (namespace("Shop"), "not a valid name"),
+        (namespace("shop", {"team": "red."}), "not a valid label value"),
+        (policy("shop/a", ingress=[]) | {"kind": "networkpolicy"}, "did you mean 'NetworkPolicy'"),
+        (policy("shop/a", ingress=[]) | {"kind": None}, "is missing"),
+        (thing("networking.k8s.io/v1", "NetworkPolicy", "shop/a", sepc={}), "did you mean 'spec'"),
+    ],
+)
+def test_an_object_that_the_api_server_would_refuse_is_not_misread(run, made, words):
+    assert words in run("matrix", objects=[*PODS, made], status=2).stderr
+
+
 def test_other_kinds_of_policy_are_named(run):
     others = [
         thing("projectcalico.org/v3", "NetworkPolicy", "shop/a"),

@@ -8,11 +8,12 @@ from pulumi_podfence.analysis.shapes import check_labels, check_policy
 from pulumi_podfence.analysis.world import Service, Workload, World
 from pulumi_podfence.model import facts, names
 from pulumi_podfence.model.addresses import addresses
+from pulumi_podfence.model.checks import check_name
 from pulumi_podfence.model.errors import InputError, Problem
 from pulumi_podfence.model.facts import Facts
 from pulumi_podfence.model.objects import Manifest, Ref, annotations_of, dig, labels_of
 from pulumi_podfence.model.ports import Port
-from pulumi_podfence.model.text import brief
+from pulumi_podfence.model.text import brief, suggestion
 from pulumi_podfence.policies.view import View
 
 if TYPE_CHECKING:
@@ -31,6 +32,7 @@ TEMPLATES = {"Pod": (), "CronJob": ("spec", "jobTemplate", "spec", "template")} 
     _CONTROLLERS, ("spec", "template")
 )
 _OTHER_POLICIES = ("AuthorizationPolicy", "EgressFirewall", "SecurityGroupPolicy", "CiliumEgressGatewayPolicy")
+_SPELLINGS = {kind.lower(): kind for kind in ("NetworkPolicy", "Namespace", "Service", *TEMPLATES)}
 
 
 def is_policy_kind(kind: str) -> bool:
@@ -42,8 +44,13 @@ def flatten(data: Any, place: str, depth: int = 0) -> Iterator[tuple[Manifest, s
     """The objects in a document, which may be a `List`, a typed list or a JSON array. Other YAML has none."""
     if isinstance(data, list) and not depth:
         data = {"kind": "List", "items": data}
-    if not isinstance(data, dict) or not isinstance(kind := data.get("kind"), str):
+    if not isinstance(data, dict) or not ("kind" in data or {"apiVersion", "metadata"} <= data.keys()):
         return
+    if (kind := str(data.get("kind"))) == "None" or _SPELLINGS.get(kind.lower(), kind) != kind:
+        raise InputError(
+            [Problem(("kind",), f"is missing or misspelt; {suggestion(kind, _SPELLINGS.values())}", place)]
+        )
+    data["kind"] = kind
     if kind.endswith("List") and isinstance(data.get("items") or [], list):
         implied = {"kind": kind.removesuffix("List"), "apiVersion": data.get("apiVersion")} if kind != "List" else {}
         for item in data.get("items") or ():
@@ -135,11 +142,12 @@ def load(
             home = dig(given, "metadata", "namespace") or namespace
             if not isinstance(name, str) or not isinstance(home, str):
                 raise ValueError("metadata.name and metadata.namespace must be text; add them, or quote them")
+            check_name(name if kind == "Namespace" else home)
             manifest = given | {"metadata": given["metadata"] | {"name": name, "namespace": home}}
             if native:
                 manifest["spec"] = manifest.get("spec") or {}
                 if id(manifest["spec"]) not in parsed:
-                    check_policy(manifest["spec"])
+                    check_policy(manifest)
                 world.add_policy(Policy.parse(manifest, place, parsed))
             elif kind == "Namespace":
                 world.add_namespace(name, check_labels(labels_of(manifest), "metadata.labels"))

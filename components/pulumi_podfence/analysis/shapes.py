@@ -1,9 +1,11 @@
 """Check a NetworkPolicy from a file, which no API server has seen. A misspelt key there would mean everything."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from ipaddress import ip_network
 from typing import Any
 
+from pulumi_podfence.model.checks import check_label_key, check_label_value
 from pulumi_podfence.model.objects import DIRECTIONS
 from pulumi_podfence.model.ports import PROTOCOLS
 from pulumi_podfence.model.text import suggestion
@@ -28,12 +30,19 @@ def _items(parent: dict[str, Any], key: str, at: str) -> Iterator[tuple[Any, str
     return ((item, f"{at}.{key}[{index}]") for index, item in enumerate(listed or ()))
 
 
+@lru_cache(maxsize=4096)
+def _check_label(key: str, value: str) -> None:
+    check_label_key(key)
+    check_label_value(value)
+
+
 def check_labels(labels: Any, at: str) -> dict[str, str]:
     if not isinstance(labels, dict):
         raise ValueError(f"{at}: must be a mapping; write {{key: value}}")
     for key, value in labels.items():
         if not isinstance(value, str | None):
             raise ValueError(f"{at}.{key}: {value!r} was not read as text; put the value in quotes")
+        _check_label(key, value or "")
     labels |= {key: "" for key, value in labels.items() if value is None}
     return labels
 
@@ -78,8 +87,9 @@ def _port(value: Any, at: str) -> None:
         raise ValueError(f"{at}: give a name, or an unquoted number from 1 to 65535 with any endPort above it")
 
 
-def check_policy(value: Any) -> None:
-    spec = _mapping(value, "spec", "podSelector", "policyTypes", "ingress", "egress")
+def check_policy(manifest: dict[str, Any]) -> None:
+    _mapping(manifest, "the object", "apiVersion", "kind", "metadata", "spec", "status")
+    spec = _mapping(manifest["spec"], "spec", "podSelector", "policyTypes", "ingress", "egress")
     _selector(spec.get("podSelector"), "spec.podSelector")
     for name, at in _items(spec, "policyTypes", "spec"):
         _one_of(name, at, "Ingress", "Egress")

@@ -96,7 +96,7 @@ class FactsFile(Model):
 def facts_from(data: dict[str, Any]) -> Facts:
     """The inverse of `Facts.document`."""
     if data.get("version", 1) != 1:
-        raise InputError([Problem(("version",), "must be 1; a file from a newer podfence needs that version")])
+        raise InputError([Problem(("version",), "must be the number 1; if the file is from a newer podfence, upgrade")])
     parsed = validate(FactsFile, data)
     facts, problems = Facts(failed=dict(parsed.failed)), []
     for key, entry in parsed.facts.items():

@@ -11,7 +11,6 @@ from pulumi_podfence.model.errors import InputError, Path, Problem
 from pulumi_podfence.model.text import suggestion
 
 M = TypeVar("M", bound=BaseModel)
-_NO_VALUE = "has no value; give one or remove the key (for ingress and egress, [] lets nothing through)"
 _MESSAGES = {
     "missing": "is required; add it",
     "list_type": "must be a list; write [a, b], or start each item with '- '",
@@ -52,12 +51,17 @@ def _written_path(data: Any, location: Path) -> Path:
     return tuple(path)
 
 
+def _no_value(path: Path) -> str:
+    closed = ", or write [] to let nothing through" if path[-1:] in (("ingress",), ("egress",)) else ""
+    return f"has no value; give one, or remove the key{closed}"
+
+
 def _message(model: type[BaseModel], error: ErrorDetails) -> str:
     kind, value = error["type"], error["input"]
     if kind == "extra_forbidden":
         return f"unknown key; {suggestion(str(error['loc'][-1]), _keys_at(model, error['loc'][:-1]))}"
     if value is None or (value == "" and kind.endswith("_type")):
-        return _NO_VALUE
+        return _no_value(error["loc"])
     if isinstance(value, dict) and list(value) == ["secure"]:
         return "is encrypted, and only Pulumi can read it; deploy with Pulumi or write it in plain text"
     if kind == "value_error":
@@ -75,7 +79,7 @@ def _nulls(data: Any, path: Path) -> Iterator[Path]:
 
 def validate(model: type[M], data: Any, at: Path = (), *, snake_case: bool = False) -> M:
     """Build a model or raise an InputError that lists every fault. A key with no value is one."""
-    problems = [Problem((*at, *path), _NO_VALUE) for path in _nulls(data, ())]
+    problems = [Problem((*at, *path), _no_value(path)) for path in _nulls(data, ())]
     try:
         built = model.model_validate(data, by_alias=True, by_name=snake_case)
     except ValidationError as failure:
