@@ -14,5 +14,6 @@ with scratch() as folder, ControlPlane(folder / "cluster") as plane:
         soak.run(faults)
         soak.converge()
 print(*(f"{count:6} {name}" for name, count in soak.done.most_common()), sep="\n")
+print("why `up` failed:", *soak.pulumi_errors, sep="\n  ")
 print(f"{len(soak.violations)} violations, counting any failure to converge", *soak.violations[:20], sep="\n  ")
 raise SystemExit(bool(soak.violations))

@@ -10,6 +10,8 @@ from collections.abc import Callable
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
+import yaml
+
 from lab.control_plane import ControlPlane
 from pulumi_podfence.model.objects import Manifest
 
@@ -20,8 +22,8 @@ class Proxy:
         self.requests: list[tuple[str, str]] = []
         # Called before each request; a status that it returns is the answer.
         self.intercept: Callable[[str, str], int | None] = lambda _method, _path: None
-        # Called with each object that was written.
-        self.written: Callable[[Manifest], None] = lambda _: None
+        # Called after each apply, with the client's name, what it sent, and what the server then stored.
+        self.applied: Callable[[str, Manifest, Manifest], None] = lambda *_: None
         # Each open watch's connection, and the event that silences it.
         self.watches: dict[socket.socket, threading.Event] = {}
         self.closed = threading.Event()
@@ -104,7 +106,7 @@ class _Handler(BaseHTTPRequestHandler):
             return self._reply(status, json.dumps(failure).encode())
         headers = {key: self.headers[key] for key in ("Accept", "Content-Type") if key in self.headers}
         if self.command == "PATCH":
-            headers["Accept"] = "application/json"  # `written` gets whole objects.
+            headers["Accept"] = "application/json"  # `applied` gets whole objects.
         with contextlib.closing(
             http.client.HTTPSConnection("127.0.0.1", proxy.plane.port, context=proxy.tls)
         ) as upstream:
@@ -113,8 +115,8 @@ class _Handler(BaseHTTPRequestHandler):
             if "watch=" in self.path and response.status == 200:
                 return self._stream(response)
             answer = response.read()
-        if self.command == "PATCH" and response.status < 300 and "dryRun" not in self.path:
-            proxy.written(json.loads(answer))
+        if "apply-patch" in headers.get("Content-Type", "") and response.status < 300 and "dryRun" not in self.path:
+            proxy.applied(self.headers["User-Agent"], yaml.safe_load(body), json.loads(answer))
         return self._reply(response.status, answer, response.getheader("Content-Type", ""))
 
     def __getattr__(self, name: str) -> Any:

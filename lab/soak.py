@@ -6,12 +6,14 @@ that the soak itself handed out.
 
 import copy
 import json
+import re
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from random import Random
@@ -48,6 +50,7 @@ class Soak:
         self._plane, self._random = plane, Random(seed)
         self.done: Counter[str] = Counter()
         self.violations: list[str] = []
+        self.pulumi_errors: list[str] = []
         self._endpoint, self._named = "192.0.2.10", "198.51.100.1"
         self._handed_out = [self._endpoint, self._named]
         self._dns = DnsServer(folder, {"api": [self._named]})
@@ -79,7 +82,7 @@ class Soak:
         self._project.up()
         self._first = plane.policies()
         for writer, proxy in self._proxies.items():
-            proxy.written = lambda made, writer=writer: self._check(writer, made)  # type: ignore[misc]
+            proxy.applied = partial(self._check, writer)
         self._proxies["watcher"].intercept = lambda *_: (
             self._refusing[0] if time.monotonic() < self._refusing[1] else None
         )
@@ -118,13 +121,16 @@ class Soak:
                 faults.append("it does not allow a remembered address")
         return faults
 
-    def _check(self, writer: str, made: Manifest) -> None:
+    def _check(self, writer: str, client: str, sent: Manifest, made: Manifest) -> None:
         if made.get("kind") != "NetworkPolicy":
             return
         ref = Ref.of(made)
         with self._lock:
             self.done["versions checked"] += 1
-            self.violations += [f"{writer} wrote {ref}: {fault}" for fault in self.faults_in(made)]
+            # The provider's apply keeps keys that a hand edit added, until the guard removes them in the same `up`.
+            by_provider = client != "podfence"
+            self.done["provider writes that kept a hand edit"] += by_provider and bool(self.faults_in(made))
+            self.violations += [f"{writer} wrote {ref}: {why}" for why in self.faults_in(sent if by_provider else made)]
             self._history.setdefault(ref, []).append(
                 (int(made["metadata"]["resourceVersion"]), time.time(), writer, _remembered(made))
             )
@@ -185,7 +191,9 @@ class Soak:
 
     def pulumi_up(self) -> None:
         if self._up and self._up.done():
-            self.done["pulumi up that failed" if self._up.result().status else "pulumi up that succeeded"] += 1
+            status, output = self._up.result()
+            self.done["pulumi up that failed" if status else "pulumi up that succeeded"] += 1
+            self.pulumi_errors += re.findall(r"^ +error: (.*(?:\n +\* .*)?)", output, re.M)[:1]
         if not self._up or self._up.done():
             self._up = background.start(lambda: self._project.up("--refresh", check=False))
 

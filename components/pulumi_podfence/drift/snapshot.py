@@ -7,7 +7,8 @@ from pulumi_podfence.discovery import background
 from pulumi_podfence.discovery.client import CILIUM_POLICIES, CONFIG_MAPS, NETWORK_POLICIES, ApiError, Cluster, Kind
 from pulumi_podfence.discovery.reader import Reader
 from pulumi_podfence.model import names
-from pulumi_podfence.model.objects import Manifest, Ref
+from pulumi_podfence.model.names import Owner
+from pulumi_podfence.model.objects import Manifest, Ref, labels_of
 from pulumi_podfence.policies.manifests import listed_in
 
 Objects = dict[Ref, Manifest]
@@ -58,6 +59,7 @@ class Snapshot:
         """For each listed policy, the inventories that list it, by their `namespace/name`."""
         found: dict[Ref, dict[str, Manifest]] = {}
         for ref, inventory in self.inventories.items():
-            for policy in () if is_going(inventory) else listed_in(inventory):
+            counts = Owner.of(labels_of(inventory)) and not is_going(inventory)
+            for policy in listed_in(inventory) if counts else ():
                 found.setdefault(policy, {})[str(ref)] = inventory
         return found

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from pulumi_podfence.analysis.effect import OPENS, undoing
 from pulumi_podfence.analysis.policy import Policy
@@ -40,20 +40,14 @@ def subjects_in(snapshot: Snapshot, copies: Mapping[Ref, Intent] | None = None) 
     listings = snapshot.listings()
     for ref in sorted(snapshot.policies.keys() | listings.keys()):
         live, listed = snapshot.policies.get(ref), listings.get(ref, {})
-        any_listing = next(iter(listed.values()), None)
+        beside = (snapshot.companions.get(ref), next(iter(listed.values()), None))
         if live is None:
             copy = (copies or {}).get(ref)
-            yield Subject(
-                ref,
-                None,
-                copy if copy and copy.inventory in listed else None,
-                snapshot.companions.get(ref),
-                any_listing,
-            )
+            yield Subject(ref, None, copy if copy and copy.inventory in listed else None, *beside)
             continue
         inventory = listed.get(annotations_of(live).get(names.INVENTORY, ""))
         if Owner.of(labels_of(live)) or inventory or (listed and names.RULES not in annotations_of(live)):
-            yield Subject(ref, live, Intent.of(live, inventory), snapshot.companions.get(ref), any_listing)
+            yield Subject(ref, live, Intent.of(live, inventory), *beside)
 
 
 def unwanted(
@@ -98,13 +92,11 @@ class Survey:
 
     def undone(self) -> Iterator[Finding]:
         """Other people's policies, another stack's included, that undo those of a subject's stack."""
+        wanted = {step.subject.ref: step.wanted for step in self.steps if step.wanted and step.subject.live}
+        owners = {ref: Owner.of(labels_of(made)) for ref, made in wanted.items()}
         mine: dict[str, dict[Owner | None, list[Manifest]]] = {}
-        for step in self.steps:
-            if step.wanted and step.subject.live:
-                mine.setdefault(step.subject.ref.namespace, {}).setdefault(Owner.of(labels_of(step.wanted)), []).append(
-                    step.wanted
-                )
-        owners = {step.subject.ref: Owner.of(labels_of(step.wanted)) for step in self.steps if step.wanted}
+        for ref, made in wanted.items():
+            mine.setdefault(ref.namespace, {}).setdefault(owners[ref], []).append(made)
         known = as_facts(self._answers.items())
         for ref, other in sorted(self.snapshot.policies.items()):
             for owner, ours in mine.get(ref.namespace, {}).items():
@@ -113,41 +105,41 @@ class Survey:
                     for how in undoing(Policy.parse(other), [Policy.parse(made) for made in ours], api_server):
                         yield Finding(kinds.UNDONE, ref, f"is someone else's, and {how}", traffic=[OPENS])
 
+    def _write(self, step: Step, declared: bool) -> Subject | str | None:
+        """Why the write failed; or, if someone else wrote first, the subject as it now is."""
+        ref, _, intent, companion, _ = step.subject
+        try:
+            try:
+                perform(self.cluster, step, ask_inventory=not declared)
+                return None
+            except ApiError as error:
+                if error.status != 409 or not (live := self.cluster.get(NETWORK_POLICIES, ref)):
+                    raise
+            intent = intent if declared or not Owner.of(labels_of(live)) else Intent.of(live)
+            return Subject(
+                ref, live, intent, self.cluster.get(CILIUM_POLICIES, ref) if step.write_companion else companion
+            )
+        except Unavailable as error:
+            return str(error)
+
     def repair(self, *, declared: bool = False, progress: Callable[[], None] = lambda: None) -> list[Finding]:
         """Make the writes that `check` found due, and return those that failed. One failure stops nothing else."""
-        first = {step.subject.ref: step for step in self.steps if step.writes}
-        pending = list(first.values())
+        pending = due = [step for step in self.steps if step.writes]
         failures: dict[Ref, str] = {}
-
-        def attempt(step: Step) -> Subject | None:
-            """The subject as it is now, if someone else wrote it first."""
-            ref = step.subject.ref
-            try:
-                try:
-                    perform(self.cluster, step, ask_inventory=not declared)
-                    failures.pop(ref, None)
-                    progress()
-                except ApiError as error:
-                    if error.status != 409:
-                        raise
-                    failures[ref] = str(error)
-                    if live := self.cluster.get(NETWORK_POLICIES, ref):
-                        companion = (
-                            self.cluster.get(CILIUM_POLICIES, ref) if step.write_companion else step.subject.companion
-                        )
-                        keep = declared or not Owner.of(labels_of(live))
-                        intent = step.subject.intent if keep else Intent.of(live)
-                        return Subject(ref, live, intent, companion)
-            except Unavailable as error:
-                failures[ref] = str(error)
-            return None
-
         with ThreadPoolExecutor(WRITERS) as pool:
             for _ in range(_ATTEMPTS):
-                if not (changed := list(filter(None, pool.map(attempt, pending)))):
-                    break
+                changed = []
+                for step, outcome in zip(
+                    pending, pool.map(partial(self._write, declared=declared), pending), strict=True
+                ):
+                    if isinstance(outcome, Subject):
+                        changed.append(outcome)
+                        continue
+                    progress()
+                    if outcome:
+                        failures[step.subject.ref] = outcome
                 pending = self._examine(changed)
-        for ref, step in first.items():
-            for finding in step.findings:
-                finding.repaired = finding.kind in kinds.REPAIRABLE and ref not in failures
+        failures |= {step.subject.ref: "someone else keeps writing it" for step in pending if step.writes}
+        for finding in (finding for step in due for finding in step.findings):
+            finding.repaired = finding.kind in kinds.REPAIRABLE and finding.ref not in failures
         return [Finding(kinds.UNCHECKED, ref, f"could not be repaired: {why}") for ref, why in sorted(failures.items())]

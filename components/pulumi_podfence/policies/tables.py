@@ -13,7 +13,7 @@ from pulumi_podfence.model.rules import EgressRule, Exposure, IngressRule, Peer
 from pulumi_podfence.model.selectors import label_selector, witness
 from pulumi_podfence.model.text import suggestion
 from pulumi_podfence.policies.profiles import PROFILES
-from pulumi_podfence.policies.profiles.table import BASE, Row, allow
+from pulumi_podfence.policies.profiles.table import BASE, PROMETHEUS, Row, allow
 
 ALLOW_ALL = "allow-all"
 
@@ -23,13 +23,13 @@ class Directory:
     """The components of a stack, for rules that name one another."""
 
     components: dict[tuple[str, str], Component] = field(default_factory=dict)
-    # The component that fences each whole namespace.
-    fenced: dict[str, Component] = field(default_factory=dict)
+    # The namespaces that a component fences whole.
+    fenced: set[str] = field(default_factory=set)
 
     def add(self, component: Component) -> None:
         self.components[component.kind, component.name] = component
         if not component.selector:
-            self.fenced.setdefault(component.home, component)
+            self.fenced.add(component.home)
 
     def named_by(self, peer: Peer, path: Path) -> Component | None:
         kind, name = ("pool", peer.worker_pool) if peer.worker_pool else ("plane", peer.control_plane)
@@ -55,9 +55,7 @@ def _rules(component: Component) -> Iterator[tuple[str, Path, IngressRule | Egre
     for key, openings in (("scrape", component.scrape), ("expose", component.expose), ("webhooks", component.webhooks)):
         for index, opening in enumerate(openings):
             # Webhook calls arrive through tunnels, not from the API server's addresses, so any source is admitted.
-            usual: object = (
-                "everyone" if key == "webhooks" else {"namespace": "monitoring", "pods": {"app": "prometheus"}}
-            )
+            usual: object = "everyone" if key == "webhooks" else PROMETHEUS
             client = _gateway(opening) if isinstance(opening, Exposure) else usual
             short = {"from": opening.peers or client, "ports": [opening.port], "pods": opening.pods}
             yield "ingress", (key, index), IngressRule.model_validate(short)
@@ -65,12 +63,21 @@ def _rules(component: Component) -> Iterator[tuple[str, Path, IngressRule | Egre
 
 def _built_in(component: Component) -> list[Row]:
     if isinstance(component, ControlPlaneSpec):
-        return [row for row in PROFILES[component.profile].rows(component) if row.when]
+        return list(PROFILES[component.profile].rows(component))
     if isinstance(component, NamespaceSpec):
         dns = [allow("dns")] if component.allow_dns else []
         return [Row(BASE, f"Default deny in both directions{', but for DNS' if dns else ''}.", None, [], dns)]
-    ingress, egress = (([] if component.manages(direction) else None) for direction in DIRECTIONS)  # type: ignore[var-annotated]
-    return [Row(BASE, "Fences the worker pool.", component.selector, ingress, egress, ingress == [] or egress == [])]
+    ingress, egress = map(component.manages, DIRECTIONS)
+    return [
+        Row(
+            BASE,
+            "Fences the worker pool.",
+            component.selector,
+            [] if ingress else None,
+            [] if egress else None,
+            when=ingress or egress,
+        )
+    ]
 
 
 def _pods_of(component: Component, narrowed: Mapping[str, Any] | None) -> dict[str, Any]:

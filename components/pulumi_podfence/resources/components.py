@@ -127,7 +127,7 @@ class _Fence(pulumi.ComponentResource):
         """The directory as this component saw it, since a fence declared later must not change its objects."""
         fenced = {policy.ref.namespace for policy in skeleton.policies}
         whole = self.network.directory
-        return Directory(dict(whole.components), {home: c for home, c in whole.fenced.items() if home in fenced})
+        return Directory(dict(whole.components), whole.fenced & fenced)
 
     def _replan_late(self, values: dict[str, Any], skeleton: Plan, settings: ClusterSettings) -> Plan:
         directory = self._directory(skeleton)
@@ -136,7 +136,7 @@ class _Fence(pulumi.ComponentResource):
                 other = self.network.components[tuple(key.split())]
                 known = other._spec(other._data | arguments)
                 if directory.components[known.kind, known.name].home in directory.fenced:
-                    directory.fenced[known.home] = known
+                    directory.fenced.add(known.home)
                 directory.components[known.kind, known.name] = known
         made = self._plan(self._spec(self._data | values["own"]), directory, settings)
         if [policy.role for policy in made.policies] != [policy.role for policy in skeleton.policies]:

@@ -7,6 +7,7 @@ from pulumi_podfence.model.control_plane import ControlPlaneSpec
 
 GrantData = dict[str, Any]
 BASE = "base"
+PROMETHEUS = {"namespace": "monitoring", "pods": {"app": "prometheus"}}
 
 
 class Row(NamedTuple):

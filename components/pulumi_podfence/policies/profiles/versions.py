@@ -2,7 +2,7 @@
 
 from pulumi_podfence.model.control_plane import ControlPlaneSpec
 from pulumi_podfence.model.objects import Manifest
-from pulumi_podfence.policies.profiles.table import Row, allow
+from pulumi_podfence.policies.profiles.table import PROMETHEUS, Row, allow
 
 _OFF = {"disabled": [{"name": "*"}]}
 _SCORING: dict[str, Manifest] = {
@@ -24,9 +24,7 @@ def metrics_rows(spec: ControlPlaneSpec, *, by_default: bool) -> list[Row]:
     """Let monitoring reach the scheduler and the controller manager on the ports of their version."""
     if spec.minor is None or not (spec.monitoring or by_default):
         return []
-    clients = [peer.data() for peer in spec.monitoring or ()] or [
-        {"namespace": "monitoring", "pods": {"app": "prometheus"}}
-    ]
+    clients = [peer.data() for peer in spec.monitoring or ()] or [PROMETHEUS]
     # 1.23 dropped the scheduler's insecure port.
     ports = {"kube-scheduler": [10259, 10251] if spec.minor < 23 else [10259], "kube-controller-manager": [10257]}
     return [
