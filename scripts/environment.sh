@@ -9,7 +9,7 @@ if ! cmp -s pyproject.toml "$checkout/installed.toml"; then
     { echo "podfence needs Python 3.11 or later; set PYTHON to one" >&2; exit 2; }
   echo "installing the Python dependencies, which takes a minute or two ..." >&2
   "$python" -m venv "$checkout/venv"
-  "$checkout/venv/bin/pip" install --quiet --disable-pip-version-check --editable '.[dev]'
+  "$checkout/venv/bin/pip" install --quiet --disable-pip-version-check --no-compile --editable '.[dev]'
   cp pyproject.toml "$checkout/installed.toml"
 fi
 
