@@ -17,7 +17,7 @@ def everything_of_ours(plane):
 
 def test_dev_is_created_updated_in_place_and_destroyed(plane, project):
     dev = project()
-    assert dev.run("preview").changes == {"created": 15}
+    assert dev.run("preview").changes == {"created": 16}
     assert not everything_of_ours(plane)
     dev.up()
     assert len(everything_of_ours(plane)) == 10

@@ -8,7 +8,7 @@ from pulumi_podfence.analysis.explain import explain, explanation_lines
 from pulumi_podfence.analysis.stack_world import stack_world
 from pulumi_podfence.analysis.verdict import ALLOWED, BLOCKED, DEPENDS_ON_CNI, PARTLY, judge
 from pulumi_podfence.analysis.world import Workload, World
-from pulumi_podfence.model import facts
+from pulumi_podfence.model import facts, names
 from pulumi_podfence.model.control_plane import ControlPlaneSpec
 from pulumi_podfence.model.errors import BrokenExpectation, InputError, Problem
 from pulumi_podfence.model.expectation import Expectation
@@ -103,7 +103,9 @@ def check_built_in(world: World, plans: Iterable[Plan]) -> list[str]:
             continue
         for policy in policies:
             labels = witness(policy.selector)
-            if labels is not None and not any(pod.labels == labels for pod in world.workloads_in(spec.home)):
+            if labels is None or names.POOL in labels:  # A pool's pods are known, with all their labels.
+                continue
+            if not any(pod.labels == labels for pod in world.workloads_in(spec.home)):
                 world.add_workload(
                     Workload(Ref(spec.home, ",".join(map("=".join, labels.items()))), labels, assumed=True)
                 )

@@ -5,7 +5,7 @@ from pulumi_podfence.drift.compare import Step
 from pulumi_podfence.drift.snapshot import is_going
 from pulumi_podfence.model import names
 from pulumi_podfence.model.objects import DIRECTIONS, Manifest, Ref, annotations_of
-from pulumi_podfence.policies.manifests import cilium_policy, listed_in
+from pulumi_podfence.policies.manifests import cilium_policy, listed_in, prunable
 
 WRITERS = 8
 # No live object has this version, so an apply that names it can create an object but never change one.
@@ -16,9 +16,9 @@ def _over(wanted: Manifest, live: Manifest | None) -> Manifest:
     """The body that makes `live` equal `wanted`."""
     if live is None:
         return wanted | {"metadata": wanted["metadata"] | _ONLY_IF_ABSENT}
+    if names.LAST_APPLIED in annotations_of(live):
+        wanted = prunable(wanted)  # As `render` would print it, so that the next apply has nothing to write.
     metadata = wanted["metadata"] | {key: live["metadata"][key] for key in ("uid", "resourceVersion")}
-    if kubectl_mark := annotations_of(live).get(names.LAST_APPLIED):
-        metadata["annotations"] = metadata["annotations"] | {names.LAST_APPLIED: kubectl_mark}
     if not live["metadata"].get("ownerReferences") and wanted["kind"] == "NetworkPolicy":
         metadata.pop("ownerReferences", None)  # It was orphaned on purpose; its owner may be gone.
     # A key that we do not declare would survive under its other manager, so it is declared, as empty.
