@@ -122,6 +122,12 @@ class Mocks(pulumi.runtime.Mocks):
             raise AssertionError(broken[0])
 
 
+def _report_unless_raised(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """Every resource that waited for a failed check fails with it, and `run` raises it once."""
+    if not isinstance(context.get("exception"), pulumi.RunError):
+        loop.default_exception_handler(context)
+
+
 def run(
     program: Callable[[], object],
     given: Facts | Mocks | None = None,
@@ -137,6 +143,7 @@ def run(
     def whole_program() -> None:
         with asyncio.Runner() as runner:
             asyncio.set_event_loop(runner.get_loop())
+            runner.get_loop().set_exception_handler(_report_unless_raised)
             pulumi.runtime.reset_options(project=project, stack=stack, preview=preview)
             pulumi.runtime.set_mocks(mocks, project=project, stack=stack, preview=preview)
             pulumi.runtime.set_all_config(

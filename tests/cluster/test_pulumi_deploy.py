@@ -104,7 +104,8 @@ class Maker(pulumi.dynamic.ResourceProvider):
 class Made(pulumi.dynamic.Resource):
     pass
 
-made = Made(Maker(), "cluster", {"path": %r, "kubeconfig": None, "cidr": None})
+made = Made(Maker(), "cluster", {"path": %r, "kubeconfig": None, "cidr": None},
+            pulumi.ResourceOptions(additional_secret_outputs=["kubeconfig"]))
 provider = k8s.Provider("second", kubeconfig=pulumi.Output.secret(made.kubeconfig))
 options = pulumi.ResourceOptions(providers=[provider])
 network = ClusterNetwork("net", {"expect": [Expect("tenant/agents", "apiServer", allowed=True)]}, options)
