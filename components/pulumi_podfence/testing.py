@@ -25,6 +25,7 @@ from pulumi_podfence.model.ports import Port
 from pulumi_podfence.model.settings import ClusterSettings
 from pulumi_podfence.model.validation import validate
 from pulumi_podfence.policies.build import Built
+from pulumi_podfence.resources.inputs import from_wire
 
 __all__ = ["Mocks", "facts", "run"]
 
@@ -60,16 +61,6 @@ def facts(
     )
 
 
-def _plain(value: Any) -> Any:
-    """Numbers come back from Pulumi's wire format as floats, and secrets in a wrapper."""
-    value = pulumi.runtime.rpc.unwrap_rpc_secret(value)
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_plain(item) for item in value]
-    return int(value) if isinstance(value, float) and value.is_integer() else value
-
-
 class Mocks(pulumi.runtime.Mocks):
     """For `pulumi.runtime.set_mocks`, or through `run`. Subclass it to mock other providers too."""
 
@@ -91,7 +82,7 @@ class Mocks(pulumi.runtime.Mocks):
 
     def objects(self, kind: str, namespace: str | None = None) -> list[Manifest]:
         """The Kubernetes objects of one kind that the program registered, or that the guard would write."""
-        found = [_plain(resource.inputs) for resource in self.resources if resource.typ.startswith("kubernetes:")]
+        found = [from_wire(resource.inputs) for resource in self.resources if resource.typ.startswith("kubernetes:")]
         found += self._deployed[0].companions.values() if self._deployed else ()
         chosen = (made for made in found if made.get("kind") == kind)
         return [made for made in chosen if namespace in (None, made.get("metadata", {}).get("namespace"))]

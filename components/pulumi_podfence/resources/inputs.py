@@ -70,19 +70,20 @@ def outputs_in(value: Any) -> list[pulumi.Output[Any]]:
     return found
 
 
-def _whole_numbers(value: Any) -> Any:
-    """Every number in an Output arrives as a float."""
+def from_wire(value: Any) -> Any:
+    """Numbers come back from Pulumi's wire format as floats, and secrets in a wrapper."""
+    value = pulumi.runtime.rpc.unwrap_rpc_secret(value)
     if isinstance(value, dict):
-        return {key: _whole_numbers(item) for key, item in value.items()}
+        return {key: from_wire(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_whole_numbers(item) for item in value]
+        return [from_wire(item) for item in value]
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def resolved(data: dict[str, Any]) -> pulumi.Output[dict[str, Any]]:
     def fill(values: list[Any]) -> dict[str, Any]:
         remaining = iter(values)
-        filled: dict[str, Any] = _replace(data, lambda *_: _whole_numbers(next(remaining)))
+        filled: dict[str, Any] = _replace(data, lambda *_: from_wire(next(remaining)))
         return filled
 
     return pulumi.Output.from_input(outputs_in(data)).apply(fill)
