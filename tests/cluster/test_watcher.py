@@ -10,14 +10,18 @@ import pytest
 from lab import ROOT, fixtures
 from lab.processes import eventually
 from pulumi_podfence.discovery.client import CONFIG_MAPS, NETWORK_POLICIES, NODES
+from pulumi_podfence.model import names
 from pulumi_podfence.model.objects import Ref
+from pulumi_podfence.policies.memory import read_memory
 from tests import tampering
 from tests.helpers import (
+    APPLY,
     FENCED,
     allowed,
     apply_stack,
     excepted,
     findings,
+    on_stack,
     one_pool,
     only,
     podfence,
@@ -255,6 +259,28 @@ def test_two_watchers_that_resolve_a_name_differently_settle(plane, watcher, dns
             watcher(plane.kubeconfig)
     eventually(lambda: stays_quiet(plane, 3), seconds=20)
     assert allowed(only(plane.policies())) == {"203.0.113.1", "203.0.113.2", "203.0.113.3"}
+
+
+def test_late_writes_that_bring_back_an_old_address_do_not_make_it_stay(plane, watcher, dns):
+    server = dns({"db": ["203.0.113.1"]})
+    config = one_pool(egress=[{"to": {"host": "db.example.test"}}])
+    config |= {"cluster": {"resolvers": [server.address], "apiServer": {"grace": "1s"}}}
+    apply_stack(plane, config)
+    watcher(plane.kubeconfig)
+    server.set({"db": ["203.0.113.2"]})
+    lists(plane, "203.0.113.2")
+    # As in a slow `pulumi up`, these bytes were made before the name moved again.
+    late = on_stack("render", config=config).stdout
+    server.set({"db": ["203.0.113.3"]})
+
+    def watchers_answer():
+        stored = read_memory(only(plane.policies())["metadata"]["annotations"][names.ADDRESSES])
+        return stored["host:db.example.test@cluster"].current
+
+    for _ in range(3):
+        eventually(lambda: watchers_answer() == {"203.0.113.3"})
+        plane.kubectl(*APPLY, stdin=late)
+    eventually(lambda: watchers_answer() == {"203.0.113.3"})
 
 
 def test_it_puts_back_only_its_own_copy_of_a_policy_that_is_still_wanted(plane, watcher):

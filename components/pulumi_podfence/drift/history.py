@@ -14,6 +14,9 @@ from pulumi_podfence.policies.manifests import listed_in
 from pulumi_podfence.policies.recipe import Unreadable, read_recipe
 
 _HOUR = 3600.0
+# A late write by Pulumi can list an old address again, and so can the next run's. Another watcher, which gets another
+# answer, does so every time. Taking the one for the other keeps a dead address open, so a rival must do it four times.
+_RIVAL_FROM = 4
 
 
 class History:
@@ -28,7 +31,6 @@ class History:
         self._written: dict[Ref, str] = {}
         self._changed_at: dict[Ref, float] = {}
         # Addresses that this watcher left out and someone then listed again: how often, and when last.
-        # Once may be a late write by Pulumi. Twice is another watcher, which gets another answer.
         self._contested: dict[Ref, dict[tuple[str, str], tuple[int, float]]] = {}
 
     def writing(self, ref: Ref, addresses: str) -> None:
@@ -57,7 +59,9 @@ class History:
                 self._copies[ref] = intent
             if intent.addresses not in (before, self._written.get(ref)):
                 self._changed_at[ref] = time.monotonic()
-                self._note_contest(ref, self._written.pop(ref, ""), intent.addresses)
+                # A write of ours that lost a race was never on the policy, and so nobody undid it.
+                if (ours := self._written.pop(ref, "")) == before:
+                    self._note_contest(ref, ours, intent.addresses)
 
     def _note_contest(self, ref: Ref, ours: str, theirs: str) -> None:
         now_listed = memory.read_memory(theirs)
@@ -90,12 +94,19 @@ class History:
         return self._changed_at.get(ref, 0.0)
 
     def with_contested(self, ref: Ref, question: Question, answer: Fact | str) -> Fact | str:
-        """An answer, with the addresses that another watcher in this vantage still sees. They stay for an hour."""
+        """An answer, with the addresses that another watcher in this vantage still sees.
+
+        After an hour each is left out once, to learn whether that watcher is still there.
+        """
         if ref not in self._contested or not isinstance(answer, Fact):
             return answer
         with self._lock:
-            held = self._contested.get(ref, {})
-            for item in [item for item, (_, since) in held.items() if time.monotonic() - since > _HOUR]:
+            held, now = self._contested.get(ref, {}), time.monotonic()
+            for item in [item for item, (_, since) in held.items() if now - since > 2 * _HOUR]:
                 del held[item]
-            theirs = {value for (key, value), (times, _) in held.items() if key == question.key and times > 1}
+            theirs = {
+                value
+                for (key, value), (times, since) in held.items()
+                if key == question.key and times >= _RIVAL_FROM and now - since < _HOUR
+            }
             return answer._replace(values=answer.values | theirs)
