@@ -3,9 +3,12 @@
 import signal
 import time
 
+import pytest
+
 from lab.control_plane import ControlPlane
 from lab.processes import eventually
 from pulumi_podfence.discovery.client import NETWORK_POLICIES
+from pulumi_podfence.model import names
 from tests import tampering
 from tests.helpers import FENCED, allowed, excepted, one_pool, only, podfence, specs, versions
 
@@ -51,6 +54,17 @@ def test_a_moved_address_and_a_deleted_policy(plane, project):
     assert result.status and "was deleted" in result.output
     dev.up("--refresh")
     assert specs(plane) == wanted
+
+
+@pytest.mark.parametrize("annotation", [names.RULES, names.ADDRESSES])
+def test_up_with_refresh_writes_a_damaged_annotation_anew(plane, project, annotation):
+    dev = project(config=FENCED)
+    dev.up()
+    ((ref, before),) = plane.policies().items()
+    plane.kubectl("annotate", "--overwrite", "netpol", ref.name, "-n", ref.namespace, f"{annotation}={{oops")
+    assert "is missing or damaged" in dev.up("--refresh").output
+    assert only(plane.policies())["metadata"]["annotations"] == before["metadata"]["annotations"]
+    dev.refresh("--expect-no-changes")
 
 
 def test_an_address_that_moves_during_up_is_right_when_it_ends(plane, project, proxy):
