@@ -145,3 +145,35 @@ def test_one_failed_write_stops_no_other_and_a_conflict_is_examined_again(plane,
     found = findings("repair", "--kubeconfig", between.kubeconfig)
     assert "could not be repaired" in found[-1]["message"] and raced
     assert ["192.0.2.77" in allowed(policy) for _, policy in sorted(plane.policies().items())] == [False, True, True]
+
+
+@pytest.mark.parametrize("meanwhile", ["deleted", "podfence.io/paused=true", "podfence.io/addresses=damaged"])
+def test_a_repair_that_was_overtaken_is_not_reported_as_done(plane, proxy, meanwhile):
+    apply_stack(plane, FENCED)
+    (ref,), between = plane.policies(), proxy()
+    plane.move_api_server("192.0.2.77")
+
+    def overtake(method, _path):
+        if method == "PATCH":
+            plane.remove(NETWORK_POLICIES, ref) if meanwhile == "deleted" else annotate(plane, ref, meanwhile)
+
+    between.intercept = overtake
+    found = findings("repair", "--kubeconfig", between.kubeconfig)
+    assert found and not any(finding["repaired"] or "409" in finding["message"] for finding in found)
+    assert not any("192.0.2.77" in allowed(policy) for policy in plane.policies().values())
+
+
+def test_a_second_attempt_does_not_wait_again_for_a_source_that_failed(plane, proxy):
+    apply_stack(plane, FENCED)
+    (ref,), between, raced = plane.policies(), proxy(), []
+    tampering.tamper(plane, only(plane.policies()), "rule")
+
+    def interfere(method, path):
+        if method == "PATCH" and not raced:
+            raced.append(annotate(plane, ref, "note=raced"))
+        return 403 if "endpointslices" in path else None
+
+    between.intercept = interfere
+    found = findings("repair", "--kubeconfig", between.kubeconfig, status=3)
+    assert [finding["repaired"] for finding in found if finding["kind"] == "edited"] == [True] and raced
+    assert sum("default/endpointslices" in path for _, path in between.requests) == 1

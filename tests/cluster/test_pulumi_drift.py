@@ -83,6 +83,23 @@ def test_an_address_that_moves_during_up_is_right_when_it_ends(plane, project, p
     podfence("drift", "check")
 
 
+def test_a_policy_that_is_deleted_under_the_guard_comes_back_with_its_memory(plane, project, proxy):
+    between, raced = proxy(), []
+    dev = project(config=FENCED, kubeconfig=between.kubeconfig)
+    dev.up()
+    wanted = specs(plane)
+    tampering.tamper(plane, only(plane.policies()), "rule")
+
+    def delete_first(method, path):
+        if method == "PATCH" and "networkpolicies" in path and "dryRun" not in path and not raced:
+            raced.append(plane.remove(NETWORK_POLICIES, *wanted))
+            plane.move_api_server()
+
+    between.intercept = delete_first
+    dev.up()
+    assert raced and specs(plane) == wanted
+
+
 def test_a_cluster_that_cannot_be_read_is_not_clean_and_destroy_still_works(plane, project, proxy):
     between = proxy()
     dev = project(config=FENCED, kubeconfig=between.kubeconfig)

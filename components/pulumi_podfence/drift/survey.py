@@ -65,6 +65,10 @@ def unwanted(
                 )
 
 
+def _differs(step: Step) -> bool:
+    return any(finding.kind in (*kinds.REPAIRABLE, kinds.UNREADABLE) for finding in step.findings)
+
+
 @dataclass
 class Survey:
     cluster: Cluster
@@ -75,12 +79,15 @@ class Survey:
     _answers: dict[Question, Fact | str] = field(default_factory=dict)
 
     def _examine(self, subjects: list[Subject]) -> list[Step]:
-        """Facts are asked for after the policies were read, so they are never older than a policy's memory."""
+        """Facts are asked for after the policies were read, so they are never older than a policy's memory.
+
+        A source that has failed is not asked again: while a second attempt waited for it, its write would go stale.
+        """
         each = [questions_of(subject.intent.rules) if subject.intent else () for subject in subjects]
-        asked = ask(self.cluster, {question for questions in each for question in questions})
-        answers = {question: answer.result() for question, answer in asked.items()}
-        self._answers |= answers
-        now = time.time()
+        failed = {question for question, answer in self._answers.items() if isinstance(answer, str)}
+        asked = ask(self.cluster, {question for questions in each for question in questions} - failed)
+        self._answers |= {question: answer.result() for question, answer in asked.items()}
+        answers, now = self._answers, time.time()
         compilers = {q: Compiler(as_facts((one, answers[one]) for one in q), now, self.vantage) for q in set(each)}
         return [examine(subject, compilers[questions]) for subject, questions in zip(subjects, each, strict=True)]
 
@@ -113,9 +120,13 @@ class Survey:
                 perform(self.cluster, step, ask_inventory=not declared)
                 return None
             except ApiError as error:
-                if error.status != 409 or not (live := self.cluster.get(NETWORK_POLICIES, ref)):
+                if error.status != 409:
                     raise
-            intent = intent if declared or not Owner.of(labels_of(live)) else Intent.of(live)
+            if live := self.cluster.get(NETWORK_POLICIES, ref):
+                intent = intent if declared or not Owner.of(labels_of(live)) else Intent.of(live)
+            else:
+                # Only Pulumi knows that it is still wanted; and not even Pulumi, of one that goes with its owner.
+                intent = Intent.of(step.wanted) if declared and step.wanted and intent and intent.inventory else None
             return Subject(
                 ref, live, intent, self.cluster.get(CILIUM_POLICIES, ref) if step.write_companion else companion
             )
@@ -126,6 +137,8 @@ class Survey:
         """Make the writes that `check` found due, and return those that failed. One failure stops nothing else."""
         pending = due = [step for step in self.steps if step.writes]
         failures: dict[Ref, str] = {}
+        # Paused, damaged or deleted by whoever wrote first, and so left as they are.
+        left: set[Ref] = set()
         with ThreadPoolExecutor(WRITERS) as pool:
             for _ in range(_ATTEMPTS):
                 changed = []
@@ -139,7 +152,10 @@ class Survey:
                     if outcome:
                         failures[step.subject.ref] = outcome
                 pending = self._examine(changed)
+                left |= {step.subject.ref for step in pending if not step.writes and _differs(step)}
         failures |= {step.subject.ref: "someone else keeps writing it" for step in pending if step.writes}
         for finding in (finding for step in due for finding in step.findings):
-            finding.repaired = finding.kind in kinds.REPAIRABLE and finding.ref not in failures
+            finding.repaired = (
+                finding.kind in kinds.REPAIRABLE and finding.ref not in left and finding.ref not in failures
+            )
         return [Finding(kinds.UNCHECKED, ref, f"could not be repaired: {why}") for ref, why in sorted(failures.items())]
