@@ -44,9 +44,10 @@ def compare(what: str, step: Callable[[Project], object], projects: tuple[Projec
     times = [[timed(lambda project=project: step(project)) for project in projects] for _ in range(runs)]  # type: ignore[misc]
     ours, theirs = (statistics.median(column) for column in zip(*times, strict=True))
     ratio(what, ours, theirs, 1.15)
+    print("each round:", *(f"{mine:.1f}/{other:.1f}" for mine, other in times), flush=True)
 
 
-repeats = int(sys.argv[1]) if sys.argv[1:] else 3
+repeats = int(sys.argv[1]) if sys.argv[1:] else 9
 with scratch() as folder, cluster(folder / "a") as first, cluster(folder / "b") as second:
     stack = tenants(folder, 100)
     ours = Project(folder / "ours", first.kubeconfig, config=json.loads(stack.read_text())["config"])

@@ -9,6 +9,7 @@ import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 
 from benchmarks.measure import cluster, ratio, scratch, tenants, timed
 from lab.control_plane import ControlPlane
@@ -18,9 +19,9 @@ from pulumi_podfence.drift.writer import WRITERS
 from pulumi_podfence.model import names
 from pulumi_podfence.model.objects import Manifest, Ref, annotations_of
 
-PORT, PLANES = free_port(), 1000
+PORT, PLANES, ROUNDS = free_port(), 1000, 9
 LISTING = 2 * PLANES  # Each control plane has the address in one allow list and one except list.
-WRITES, MEMORY = 'podfence_writes_total{result="ok"}', "process_resident_memory_bytes"
+WRITES, MEMORY, CPU = 'podfence_writes_total{result="ok"}', "process_resident_memory_bytes", "process_cpu_seconds_total"
 
 
 def metric(name: str) -> float:
@@ -57,47 +58,59 @@ def create(plane: ControlPlane, made: Manifest) -> None:
     plane.api.apply(Kind.of(made["apiVersion"], made["kind"]), made)
 
 
-changes = int(sys.argv[1]) if sys.argv[1:] else 100
-with scratch() as folder, cluster(folder) as plane:
-    # With no grace, each change is one write to each policy, as it is for the baseline.
-    render = [
-        *PODFENCE,
-        "render",
-        "-f",
-        str(tenants(folder, PLANES, "0s")),
-        "-o",
-        "json",
-        f"--kubeconfig={plane.kubeconfig}",
-    ]
+def populate(plane: ControlPlane, stack: Path) -> None:
+    render = [*PODFENCE, "render", "-f", str(stack), "-o", "json", f"--kubeconfig={plane.kubeconfig}"]
     objects = json.loads(subprocess.run(render, check=True, stdout=subprocess.PIPE).stdout)["items"]
     with ThreadPoolExecutor(WRITERS) as pool:
         for batch in (objects[:PLANES], objects[PLANES:]):
             list(pool.map(lambda made: create(plane, made), batch))
-    puts = [bare_puts(plane, f"192.0.2.{10 + n}", f"192.0.2.{10 + (n + 1) % 3}") for n in range(3)]
-    watcher = Daemon(
-        [*PODFENCE, "drift", "watch", f"--kubeconfig={plane.kubeconfig}", f"--listen=127.0.0.1:{PORT}"], folder / "log"
-    )
+
+
+def at_rest() -> bool:
+    """After a change the watcher still records Events, which would slow down whatever is timed next."""
+    before = metric(CPU)
+    time.sleep(2)
+    return metric(CPU) - before < 0.05
+
+
+def take_turns(ours: ControlPlane, theirs: ControlPlane) -> None:
+    """The two alternate, so that a change in the machine's speed falls on both."""
+    firsts, lasts, puts = [], [], []
+    for number in range(10, 10 + ROUNDS):
+        eventually(at_rest)
+        puts.append(bare_puts(theirs, f"192.0.2.{number}", f"192.0.2.{number + 1}"))
+        eventually(at_rest)
+        first, last = move(ours, f"192.0.2.{number + 1}")
+        firsts.append(first)
+        lasts.append(last)
+    ratio("all policies right", statistics.median(lasts), statistics.median(puts), 1.5)
+    print("each round:", *(f"{last:.1f}/{put:.1f}" for last, put in zip(lasts, puts, strict=True)))
+    print(f"first policy right: {statistics.median(firsts):.2f} s", flush=True)
+
+
+def follow_memory(plane: ControlPlane, changes: int) -> None:
+    sizes = []
+    for number in range(1, changes + 1):
+        move(plane, f"198.51.100.{number}")
+        sizes.append(metric(MEMORY) / 2**20)
+    print(f"memory after every tenth of {changes} changes, in MB:", *(f"{size:.0f}" for size in sizes[9::10] or sizes))
+    last = f'"198.51.100.{changes}/32"'
+    assert sum(last in json.dumps(policy["spec"]) for policy in plane.policies().values()) == LISTING
+    assert metric(WRITES) == (ROUNDS + changes) * LISTING
+
+
+with scratch() as folder, cluster(folder / "a") as watched, cluster(folder / "b") as unwatched:
+    for each in (watched, unwatched):
+        # With no grace, each change is one write to each policy, as it is for the baseline.
+        populate(each, tenants(folder, PLANES, "0s"))
+    command = [*PODFENCE, "drift", "watch", f"--kubeconfig={watched.kubeconfig}", f"--listen=127.0.0.1:{PORT}"]
+    watcher = Daemon(command, folder / "log")
     try:
         watcher.wait_until(lambda: metric("podfence_policies") == 4 * PLANES)
-        time.sleep(65 if changes > 5 else 5)  # Past one full pass.
+        time.sleep(65)  # Past one full pass.
         print(f"idle: {metric(WRITES):.0f} writes")
         ratio("idle memory", metric(MEMORY) / 2**20, 200, 1, "MB")
-        times, sizes = [], []
-        for number in range(changes):
-            times.append(move(plane, f"198.51.100.{number + 1}"))
-            sizes.append(metric(MEMORY) / 2**20)
-            if number < 3:
-                time.sleep(8)  # The first three are timed, each on a server that is at rest again.
-            if number == 2:
-                ratio("all policies right", statistics.median(last for _, last in times), statistics.median(puts), 1.5)
-                print(f"first policy right: {statistics.median(first for first, _ in times):.2f} s", flush=True)
-        print(
-            f"memory after every tenth of {changes} changes, in MB:", *(f"{size:.0f}" for size in sizes[9::10] or sizes)
-        )
-        assert (
-            sum(f'"198.51.100.{changes}/32"' in json.dumps(policy["spec"]) for policy in plane.policies().values())
-            == LISTING
-        )
-        assert metric(WRITES) == changes * LISTING
+        take_turns(watched, unwatched)
+        follow_memory(watched, int(sys.argv[1]) if sys.argv[1:] else 100)
     finally:
         watcher.kill()
