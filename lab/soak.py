@@ -194,7 +194,7 @@ class Soak:
         if self._up and self._up.done():
             status, output = self._up.result()
             self.done["pulumi up that failed" if status else "pulumi up that succeeded"] += 1
-            errors = re.findall(r"^ +error: (.*(?:\n\s+\* .*)?)", output, re.M)
+            errors = re.findall(r"^ +error: (.*:\n.*|.*)", output, re.M)
             self.pulumi_errors += [error for error in errors if not error.startswith(_NO_CAUSE)][:1]
         if not self._up or self._up.done():
             self._up = background.start(lambda: self._project.up("--refresh", check=False))

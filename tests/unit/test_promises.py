@@ -3,16 +3,20 @@
 import json
 import random
 
+import pytest
 from hypothesis import given, reject
 from hypothesis import strategies as st
 
+from pulumi_podfence import testing
+from pulumi_podfence.analysis.expectations import verify
 from pulumi_podfence.analysis.policy import Policy
 from pulumi_podfence.model import facts as keys
 from pulumi_podfence.model.addresses import METADATA, addresses
-from pulumi_podfence.model.errors import InputError
+from pulumi_podfence.model.errors import BrokenExpectation, InputError
 from pulumi_podfence.model.facts import Facts, target
 from pulumi_podfence.model.ports import port_set
 from pulumi_podfence.model.ranges import Ranges, partition
+from pulumi_podfence.model.settings import ClusterSettings
 from tests import strategies
 from tests.helpers import compile_stack, one_pool
 
@@ -97,3 +101,17 @@ def test_ranges_behave_as_sets(a, b):
     )
     expected = {frozenset("a"): a - b, frozenset("b"): b - a, frozenset("ab"): a & b}
     assert partition([(a, "a"), (b, "b")]) == {tags: part for tags, part in expected.items() if part}
+
+
+def test_memories_that_differ_during_a_failed_lookup_stop_the_run_and_say_so():
+    config = {"controlPlanes": [{"name": "acme"}]}
+    old, new = (compile_stack(config, testing.facts(api_server=[f"192.0.2.{n}:6443"])).policies for n in (1, 2))
+    silent = testing.facts(api_server=[])
+    assert verify(compile_stack(config, silent, new), ClusterSettings(), []) == []
+
+    # A move reached the allow list and not yet the deny list.
+    live = new | {ref: policy for ref, policy in old.items() if "-base-" in ref.name}
+    with pytest.raises(BrokenExpectation, match=r"(?s)by acme/acme-base.*apiServerEndpoints could not be looked up"):
+        verify(compile_stack(config, silent, live), ClusterSettings(), [])
+    answered = testing.facts(api_server=["192.0.2.2:6443"])
+    assert verify(compile_stack(config, answered, live), ClusterSettings(), []) == []

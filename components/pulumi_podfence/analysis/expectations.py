@@ -135,6 +135,11 @@ def verify(
 
     if found := broken(namespaces):
         shown = [*found[:10], *([f"and {len(found) - 10} more"] if len(found) > 10 else [])]
+        shown += [
+            f"{key} could not be looked up ({why}), and policies may remember it differently; mend that first"
+            for key, why in sorted(built.remembered.items())
+            if not facts.is_optional(key)
+        ]
         raise BrokenExpectation("\n".join(["broken expectations:", *shown]))
     undone = broken([*namespaces, *foreign]) if foreign else []
     return [f"someone else's policy breaks an expectation: {text}" for text in undone[:10]]
