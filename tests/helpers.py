@@ -62,6 +62,10 @@ def apply_stack(plane, config):
     return plane.kubectl(*APPLY, stdin=on_stack("render", config=config).stdout)
 
 
+def annotate(plane, ref, text):
+    plane.kubectl("annotate", "--overwrite", "netpol", ref.name, "-n", ref.namespace, text)
+
+
 def pool(name="agents", namespace="workers", **fields):
     runs = {} if "pods" in fields else {"image": "example.com/agent:1", "wait": False}
     return {"name": name, "namespace": namespace, **runs, **fields}

@@ -11,6 +11,7 @@ from tests.helpers import (
     FENCED,
     PRUNE,
     allowed,
+    annotate,
     apply_stack,
     findings,
     on_stack,
@@ -21,10 +22,6 @@ from tests.helpers import (
     specs,
     versions,
 )
-
-
-def annotate(plane, ref, text):
-    plane.kubectl("annotate", "--overwrite", "netpol", ref.name, "-n", ref.namespace, text)
 
 
 def test_every_edit_is_found_judged_and_repaired_in_one_write(plane, proxy):

@@ -10,7 +10,7 @@ from lab.processes import eventually
 from pulumi_podfence.discovery.client import NETWORK_POLICIES
 from pulumi_podfence.model import names
 from tests import tampering
-from tests.helpers import FENCED, allowed, excepted, one_pool, only, podfence, specs, versions
+from tests.helpers import FENCED, allowed, annotate, excepted, one_pool, only, podfence, specs, versions
 
 
 def test_refresh_lists_every_edit_and_up_repairs_them(plane, project):
@@ -61,7 +61,7 @@ def test_up_with_refresh_writes_a_damaged_annotation_anew(plane, project, annota
     dev = project(config=FENCED)
     dev.up()
     ((ref, before),) = plane.policies().items()
-    plane.kubectl("annotate", "--overwrite", "netpol", ref.name, "-n", ref.namespace, f"{annotation}={{oops")
+    annotate(plane, ref, f"{annotation}={{oops")
     assert "is missing or damaged" in dev.up("--refresh").output
     assert only(plane.policies())["metadata"]["annotations"] == before["metadata"]["annotations"]
     dev.refresh("--expect-no-changes")

@@ -18,6 +18,7 @@ from tests.helpers import (
     APPLY,
     FENCED,
     allowed,
+    annotate,
     apply_stack,
     excepted,
     findings,
@@ -303,10 +304,10 @@ def test_a_paused_policy_is_left_alone_until_the_annotation_goes(plane, watcher)
     apply_stack(plane, FENCED)
     wanted, (ref,) = specs(plane), plane.policies()
     watcher(plane.kubeconfig)
-    plane.kubectl("annotate", "netpol", ref.name, "-n", "workers", "podfence.io/paused=true")
+    annotate(plane, ref, "podfence.io/paused=true")
     tampering.tamper(plane, only(plane.policies()), "rule")
     assert stays_quiet(plane) and [item["kind"] for item in findings()] == ["edited", "paused"]
-    plane.kubectl("annotate", "netpol", ref.name, "-n", "workers", "podfence.io/paused-")
+    annotate(plane, ref, "podfence.io/paused-")
     eventually(lambda: specs(plane) == wanted)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from pulumi_podfence.discovery import background
 from pulumi_podfence.discovery.client import CILIUM_POLICIES, CONFIG_MAPS, NETWORK_POLICIES, ApiError, Cluster, Kind
@@ -22,23 +23,28 @@ def is_going(live: Manifest) -> bool:
     return bool(live["metadata"].get("deletionTimestamp"))
 
 
+class Listed(NamedTuple):
+    objects: Objects
+    # False if only some namespaces could be listed.
+    whole: bool
+
+
 def list_all(
     cluster: Cluster, kind: Kind, namespaces: Collection[str], labels: str = "", *, bare: bool = False
-) -> Objects:
+) -> Listed:
     """One list for the whole cluster; where that is forbidden, one for each of the namespaces that matter."""
     try:
-        return by_ref(cluster.items(kind, "", labels, bare=bare))
+        return Listed(by_ref(cluster.items(kind, "", labels, bare=bare)), whole=True)
     except ApiError as error:
         if error.status != 403 or not namespaces:
             raise
-    return by_ref(
-        item for namespace in sorted(namespaces) for item in cluster.items(kind, namespace, labels, bare=bare)
-    )
+    items = (item for namespace in sorted(namespaces) for item in cluster.items(kind, namespace, labels, bare=bare))
+    return Listed(by_ref(items), whole=False)
 
 
 def read_companions(cluster: Cluster, namespaces: Collection[str]) -> Objects:
     served = Reader(cluster).serves(CILIUM_POLICIES)
-    return list_all(cluster, CILIUM_POLICIES, namespaces, names.STACK) if served else {}
+    return list_all(cluster, CILIUM_POLICIES, namespaces, names.STACK).objects if served else {}
 
 
 @dataclass
@@ -51,9 +57,11 @@ class Snapshot:
     def read(cluster: Cluster, namespaces: Collection[str] = (), *, inventories: bool = True) -> "Snapshot":
         companions = background.start(lambda: read_companions(cluster, namespaces))
         listed = background.start(
-            lambda: list_all(cluster, CONFIG_MAPS, namespaces, names.INVENTORY, bare=True) if inventories else {}
+            lambda: (
+                list_all(cluster, CONFIG_MAPS, namespaces, names.INVENTORY, bare=True).objects if inventories else {}
+            )
         )
-        return Snapshot(list_all(cluster, NETWORK_POLICIES, namespaces), listed.result(), companions.result())
+        return Snapshot(list_all(cluster, NETWORK_POLICIES, namespaces).objects, listed.result(), companions.result())
 
     def listings(self) -> dict[Ref, dict[str, Manifest]]:
         """For each listed policy, the inventories that list it, by their `namespace/name`."""

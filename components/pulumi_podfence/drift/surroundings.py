@@ -7,7 +7,7 @@ from functools import partial
 
 from pulumi_podfence.discovery import background
 from pulumi_podfence.discovery.client import ApiError, Cluster, Kind
-from pulumi_podfence.drift.snapshot import Objects, by_ref
+from pulumi_podfence.drift.snapshot import Objects, by_ref, list_all
 from pulumi_podfence.model.objects import Ref
 from pulumi_podfence.policies.plan import Plan
 
@@ -48,15 +48,13 @@ class Surroundings:
 
     def _read_kind(self, cluster: Cluster, where: Kind, kind: str, refs: set[Ref]) -> Objects:
         """The whole cluster's; where that is forbidden, only what these objects' namespaces or names give."""
-        bare = kind != "NetworkPolicy"
+        namespaces = {ref.namespace for ref in refs} - {""}
         try:
-            found = by_ref(cluster.items(where, bare=bare))
+            listed = list_all(cluster, where, namespaces, bare=kind != "NetworkPolicy")
         except ApiError as error:
-            if error.status != 403:
+            if error.status != 403 or namespaces:
                 raise
-        else:
+            return by_ref(filter(None, (cluster.get(where, ref) for ref in sorted(refs))))
+        if listed.whole:
             self._whole_at[kind] = time.monotonic()
-            return found
-        if namespaces := sorted({ref.namespace for ref in refs} - {""}):
-            return by_ref(item for namespace in namespaces for item in cluster.items(where, namespace, bare=bare))
-        return by_ref(filter(None, (cluster.get(where, ref) for ref in sorted(refs))))
+        return listed.objects

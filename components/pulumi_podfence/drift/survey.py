@@ -112,24 +112,25 @@ class Survey:
                     for how in undoing(Policy.parse(other), [Policy.parse(made) for made in ours], api_server):
                         yield Finding(kinds.UNDONE, ref, f"is someone else's, and {how}", traffic=[OPENS])
 
+    def _read_again(self, step: Step, declared: bool) -> Subject:
+        ref, _, intent, companion, _ = step.subject
+        if live := self.cluster.get(NETWORK_POLICIES, ref):
+            intent = intent if declared or not Owner.of(labels_of(live)) else Intent.of(live)
+        else:
+            # Only Pulumi knows that it is still wanted; and not even Pulumi, of one that goes with its owner.
+            intent = Intent.of(step.wanted) if declared and step.wanted and intent and intent.inventory else None
+        return Subject(ref, live, intent, self.cluster.get(CILIUM_POLICIES, ref) if step.write_companion else companion)
+
     def _write(self, step: Step, declared: bool) -> Subject | str | None:
         """Why the write failed; or, if someone else wrote first, the subject as it now is."""
-        ref, _, intent, companion, _ = step.subject
         try:
-            try:
-                perform(self.cluster, step, ask_inventory=not declared)
-                return None
-            except ApiError as error:
-                if error.status != 409:
-                    raise
-            if live := self.cluster.get(NETWORK_POLICIES, ref):
-                intent = intent if declared or not Owner.of(labels_of(live)) else Intent.of(live)
-            else:
-                # Only Pulumi knows that it is still wanted; and not even Pulumi, of one that goes with its owner.
-                intent = Intent.of(step.wanted) if declared and step.wanted and intent and intent.inventory else None
-            return Subject(
-                ref, live, intent, self.cluster.get(CILIUM_POLICIES, ref) if step.write_companion else companion
-            )
+            perform(self.cluster, step, ask_inventory=not declared)
+            return None
+        except Unavailable as error:
+            if not isinstance(error, ApiError) or error.status != 409:
+                return str(error)
+        try:
+            return self._read_again(step, declared)
         except Unavailable as error:
             return str(error)
 
