@@ -25,6 +25,10 @@ _SWEPT = [
 ]
 
 
+def _openssl(*arguments: str | Path) -> None:
+    subprocess.run(["openssl", *arguments], check=True, capture_output=True)
+
+
 class ControlPlane:
     """With `collectors`, kube-controller-manager runs too; without it, every delete by Pulumi hangs."""
 
@@ -41,6 +45,8 @@ class ControlPlane:
         folder.mkdir(parents=True, exist_ok=True)
         self.folder, self.port, self._bin = folder, port or free_port(), toolchain.kubernetes(version)
         self.url, self.ca = f"https://127.0.0.1:{self.port}", folder / "certs" / "apiserver.crt"
+        # An admin's, and its own CA.
+        self.client_certificate, self.client_key = folder / "admin.crt", folder / "admin.key"
         self._collectors, self._services, self._bind = collectors, services, bind
         self.kubeconfig = self.kubeconfig_for("admin")
         self._running = ExitStack()
@@ -78,7 +84,9 @@ class ControlPlane:
 
     def _start(self) -> None:
         folder, etcd, peer = self.folder, f"http://127.0.0.1:{free_port()}", f"http://127.0.0.1:{free_port()}"
-        subprocess.run(["openssl", "genrsa", "-out", folder / "sa.key", "2048"], check=True, capture_output=True)
+        _openssl("genrsa", "-out", folder / "sa.key", "2048")
+        admin = ("-subj", "/CN=admin/O=system:masters", "-keyout", self.client_key, "-out", self.client_certificate)
+        _openssl("req", "-x509", "-newkey", "rsa:2048", "-nodes", *admin)
         (folder / "tokens.csv").write_text("admin,admin,1,system:masters\nlimited,limited,2\n")
         urls = (f"--listen-client-urls={etcd}", f"--advertise-client-urls={etcd}", f"--listen-peer-urls={peer}")
         self.run("etcd", f"--data-dir={folder / 'etcd'}", "--unsafe-no-fsync", *urls)
@@ -95,6 +103,7 @@ class ControlPlane:
             f"--service-account-signing-key-file={folder / 'sa.key'}",
             "--service-account-issuer=https://kubernetes.default.svc",
             f"--token-auth-file={folder / 'tokens.csv'}",
+            f"--client-ca-file={self.client_certificate}",
             "--authorization-mode=RBAC",
             "--disable-admission-plugins=ServiceAccount",
         )

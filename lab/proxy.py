@@ -27,8 +27,6 @@ class Proxy:
         # Each open watch's connection, and the event that silences it.
         self.watches: dict[socket.socket, threading.Event] = {}
         self.closed = threading.Event()
-        self.tls = ssl.create_default_context(cafile=plane.ca)
-        self.tls.check_hostname = False
         self._server = ThreadingHTTPServer(
             ("127.0.0.1", 0), type("Handler", (_Handler,), {"proxy": self}), bind_and_activate=False
         )
@@ -107,9 +105,9 @@ class _Handler(BaseHTTPRequestHandler):
         headers = {key: self.headers[key] for key in ("Accept", "Content-Type") if key in self.headers}
         if self.command == "PATCH":
             headers["Accept"] = "application/json"  # `applied` gets whole objects.
-        with contextlib.closing(
-            http.client.HTTPSConnection("127.0.0.1", proxy.plane.port, context=proxy.tls)
-        ) as upstream:
+        tls = ssl.create_default_context(cafile=proxy.plane.ca)  # Threads cannot safely share one.
+        tls.check_hostname = False
+        with contextlib.closing(http.client.HTTPSConnection("127.0.0.1", proxy.plane.port, context=tls)) as upstream:
             upstream.request(self.command, self.path, body, headers | {"Authorization": f"Bearer {proxy.token}"})
             response = upstream.getresponse()
             if "watch=" in self.path and response.status == 200:

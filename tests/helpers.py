@@ -42,6 +42,10 @@ def podfence(*arguments, status=0, stdin=None):
     return result
 
 
+def discovered(*more):
+    return json.loads(podfence("discover", "-o", "json", *more).stdout)["facts"]
+
+
 def prefixed(config):
     return {key if ":" in key else f"podfence:{key}": value for key, value in config.items()}
 

@@ -1,26 +1,18 @@
-"""Discovery through every kind of kubeconfig, with few rights, and when the cluster is not there."""
+"""What discovery asks of the cluster and of DNS, and what it finds."""
 
-import base64
 import json
 import os
-import socket
 import subprocess
-import sys
-import threading
 import time
 
 import pytest
 
 from lab import fixtures
-from lab.processes import PODFENCE, free_port
+from lab.processes import PODFENCE
 from pulumi_podfence.discovery import client, resolver
 from pulumi_podfence.model.errors import Unavailable
 from pulumi_podfence.model.objects import Ref
-from tests.helpers import FENCED, allowed, on_stack, one_pool, podfence
-
-
-def discovered(*more):
-    return json.loads(podfence("discover", "-o", "json", *more).stdout)["facts"]
+from tests.helpers import FENCED, allowed, discovered, on_stack, one_pool, podfence
 
 
 def test_all_slices_with_their_own_ports_and_the_facts_file_round_trip(plane, tmp_path, monkeypatch):
@@ -69,119 +61,6 @@ def test_what_is_given_or_not_needed_is_not_looked_up(plane, proxy):
     assert allowed(made) == {"192.0.2.0/28", "10.96.0.1"}
     assert not [path for _, path in between.requests if any(word in path for word in ("nodes", "service", "slices"))]
     plane.kubectl("delete", "role,rolebinding", "r", "-n", "workers")
-
-
-@pytest.mark.parametrize("fault", ["closed", "silent", "unauthorized", "plugin"])
-def test_a_cluster_that_cannot_be_asked_is_exit_3_and_prints_nothing_secret(plane, fault):
-    with socket.create_server(("127.0.0.1", 0)) as silent:
-        servers = {"closed": free_port(), "silent": silent.getsockname()[1]}
-        kubeconfig = plane.kubeconfig_for(
-            "s3cret", fault, f"https://user:s3cret@127.0.0.1:{servers[fault]}" if fault in servers else ""
-        )
-        if fault == "plugin":
-            plugin = {"exec": {"apiVersion": "client.authentication.k8s.io/v1", "command": "false"}}
-            kubeconfig.write_text(
-                json.dumps(json.loads(kubeconfig.read_text()) | {"users": [{"name": "lab", "user": plugin}]})
-            )
-        began = time.monotonic()
-        result = on_stack("render", "--kubeconfig", kubeconfig, config=FENCED, status=3)
-    assert time.monotonic() - began < 15  # The promised deadline, which is twice the client's own.
-    words = {"closed": "refused", "silent": "timed out", "unauthorized": "401", "plugin": "credentials"}
-    assert words[fault] in result.stderr and "s3cret" not in result.output and not result.stdout
-
-
-@pytest.fixture
-def tunnel():
-    """An HTTP proxy that only tunnels to loopback. Yields its URL and the requests that it saw."""
-    seen = []
-
-    def pump(source, target):
-        with source:
-            try:
-                while data := source.recv(65536):
-                    target.sendall(data)
-            except OSError:
-                return
-
-    def serve(listener):
-        while True:
-            try:
-                near = listener.accept()[0]
-            except OSError:
-                return
-            seen.append(near.recv(4096).decode())
-            far = socket.create_connection(("127.0.0.1", int(seen[-1].split()[1].rpartition(":")[2])))
-            near.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
-            for pair in ((near, far), (far, near)):
-                threading.Thread(target=pump, args=pair, daemon=True).start()
-
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        threading.Thread(target=serve, args=(listener,), daemon=True).start()
-        yield f"http://127.0.0.1:{listener.getsockname()[1]}", seen
-
-
-FORMS = ["inline CA", "relative paths", "insecure", "exec", "impersonation", "proxy", "nulls"]
-
-
-@pytest.mark.parametrize("form", FORMS)
-def test_kubeconfigs_that_kubectl_accepts(plane, tmp_path, tunnel, form):
-    config = json.loads(plane.kubeconfig.read_text())
-    cluster, user = config["clusters"][0]["cluster"], config["users"][0]["user"]
-    (tmp_path / "ca.crt").write_bytes(plane.ca.read_bytes())
-    (tmp_path / "token").write_text("admin\n")
-    credential = {
-        "apiVersion": "client.authentication.k8s.io/v1",
-        "kind": "ExecCredential",
-        "status": {"token": "admin"},
-    }
-    (tmp_path / "plugin").write_text(f"#!{sys.executable}\nprint({json.dumps(credential)!r})\n")
-    (tmp_path / "plugin").chmod(0o755)
-    match form:
-        case "inline CA":
-            cluster["certificate-authority-data"] = base64.b64encode(plane.ca.read_bytes()).decode()
-            del cluster["certificate-authority"]
-        case "relative paths":
-            cluster["certificate-authority"] = "ca.crt"
-            user.update(token=None, tokenFile="token")
-        case "insecure":
-            cluster.update({"certificate-authority": "", "insecure-skip-tls-verify": True})
-        case "exec":
-            user.update(
-                token=None,
-                exec={
-                    "apiVersion": credential["apiVersion"],
-                    "command": "./plugin",
-                    "interactiveMode": "Never",
-                    "env": None,
-                },
-            )
-        case "impersonation":
-            user.update({"as": "limited", "as-groups": ["nobody", "system:masters"]})
-        case "proxy":
-            cluster["proxy-url"] = tunnel[0]
-        case "nulls":
-            config["users"].append({"name": "other", "user": None})
-    (file := tmp_path / "kubeconfig").write_text(json.dumps(config))
-    subprocess.run(
-        [plane._bin / "kubectl", f"--kubeconfig={file}", "get", "--raw=/version"], check=True, capture_output=True
-    )
-    tunnel[1].clear()
-    assert discovered("--kubeconfig", file)["nodes"]["values"] == ["172.18.0.2"]
-    assert bool(tunnel[1]) == (form == "proxy")
-
-
-def test_merged_kubeconfigs_and_contexts(plane, tmp_path, monkeypatch):
-    first = {
-        "current-context": "mine",
-        "contexts": [{"name": "mine", "context": {"cluster": "lab", "user": "lab"}}],
-        "users": [{"name": "lab", "user": {"token": "admin"}}],
-    }
-    (tmp_path / "first").write_text(json.dumps(first))
-    monkeypatch.setenv("KUBECONFIG", f"{tmp_path / 'missing'}:{tmp_path / 'first'}:{plane.kubeconfig_for('wrong')}")
-    assert discovered() == discovered("--context", "lab")
-    assert "did you mean 'lab'" in podfence("discover", "--context", "lob", status=2).stderr
-    config = FENCED | {"kubernetes:kubeconfig": str(plane.kubeconfig_for("wrong"))}
-    assert "401" in on_stack("render", config=config, status=3).stderr
 
 
 def test_names_follow_the_hosts_file_and_the_systems_resolvers(dns, tmp_path, monkeypatch):

@@ -5,7 +5,6 @@ That package is slow to import, and commands that work on files never need it, s
 
 import base64
 import math
-import ssl
 import time
 from datetime import datetime
 from pathlib import Path
@@ -14,6 +13,7 @@ from urllib.parse import quote, unquote
 
 import urllib3
 
+from pulumi_podfence.discovery import tls
 from pulumi_podfence.discovery.kubeconfig import Connection
 from pulumi_podfence.model.errors import Unavailable
 
@@ -69,14 +69,9 @@ def _pool(configuration: Any) -> urllib3.PoolManager:
     if configuration.proxy and (login := urllib3.util.parse_url(configuration.proxy).auth):
         configuration.proxy_headers = urllib3.make_headers(proxy_basic_auth=unquote(login))
     pool: urllib3.PoolManager = RESTClientObject(configuration).pool_manager
-    # From Python 3.13 the default context refuses the CAs of older clusters, which kubectl accepts.
-    context = urllib3.util.create_urllib3_context(cert_reqs=pool.connection_pool_kw["cert_reqs"])
-    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    tls.use_own_contexts(pool, verify=configuration.verify_ssl, system_cas=not configuration.ssl_ca_cert)
     if not configuration.verify_ssl:
         urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
-    elif not configuration.ssl_ca_cert:
-        context.load_default_certs()
-    pool.connection_pool_kw["ssl_context"] = context
     return pool
 
 
