@@ -37,6 +37,7 @@ from pulumi_podfence.policies import memory
 
 _GRACE = 3
 _API_PORT = port_set([Port("TCP", 6443, 6443)])
+_ERROR = re.compile(r"^ +error: (.*(?:\n(?! +(?:error|warning): ) +\S.*)*)", re.M)
 _NO_CAUSE = ("update failed", "Resource monitor has terminated")
 _MOVING = ("apiServerEndpoints", "host:api.example.test")
 
@@ -194,7 +195,7 @@ class Soak:
         if self._up and self._up.done():
             status, output = self._up.result()
             self.done["pulumi up that failed" if status else "pulumi up that succeeded"] += 1
-            errors = re.findall(r"^ +error: (.*:\n.*|.*)", output, re.M)
+            errors = _ERROR.findall(output)
             self.pulumi_errors += [error for error in errors if not error.startswith(_NO_CAUSE)][:1]
         if not self._up or self._up.done():
             self._up = background.start(lambda: self._project.up("--refresh", check=False))
