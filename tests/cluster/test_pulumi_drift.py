@@ -100,6 +100,20 @@ def test_a_policy_that_is_deleted_under_the_guard_comes_back_with_its_memory(pla
     assert raced and specs(plane) == wanted
 
 
+def test_up_names_the_failed_lookup_behind_a_broken_expectation(plane, project):
+    dev = project(config={"controlPlanes": [{"name": "acme"}]})
+    dev.up()
+    # A move reaches the allow list and not the deny list, and then the lookup fails.
+    (base,) = (ref for ref in plane.policies() if "-base-" in ref.name)
+    annotate(plane, base, "podfence.io/paused=true")
+    plane.move_api_server("192.0.2.20")
+    podfence("drift", "repair", status=1)
+    plane.move_api_server()
+    before, result = versions(plane), dev.up(check=False)
+    assert result.status and versions(plane) == before
+    assert "broken expectations" in result.output and "apiServerEndpoints could not be looked up" in result.output
+
+
 def test_a_cluster_that_cannot_be_read_is_not_clean_and_destroy_still_works(plane, project, proxy):
     between = proxy()
     dev = project(config=FENCED, kubeconfig=between.kubeconfig)

@@ -36,6 +36,16 @@ class Built:
         """The plans by their component label."""
         return {plan.labels[names.COMPONENT]: plan for plan in self.plans}
 
+    def followed_by(self, later: "Built") -> "Built":
+        """Both together, with the later one's facts, which include this one's. Warnings are not carried over."""
+        return Built(
+            [*self.plans, *later.plans],
+            later.facts,
+            self.policies | later.policies,
+            self.companions | later.companions,
+            self.remembered | later.remembered,
+        )
+
     def manifests(self) -> list[Manifest]:
         """All objects, in the order in which it is safe to write them."""
         staged = sorted((policy for plan in self.plans for policy in plan.policies), key=lambda policy: policy.stage)

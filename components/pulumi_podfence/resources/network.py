@@ -187,10 +187,7 @@ class ClusterNetwork(pulumi.ComponentResource):
         built = preflight.build(plans, [item for _, item in expectations])
         if self.whole_stack and (problems := namespace_problems(plans, preflight.around, self.owner)):
             raise InputError(problems)
-        done = self._done
-        self._done = Built(
-            [*done.plans, *plans], built.facts, done.policies | built.policies, done.companions | built.companions
-        )
+        self._done = self._done.followed_by(built)
         built.warnings += preflight.verify(self._done, expectations)
         if built.companions:
             built.warnings.append(
