@@ -26,6 +26,8 @@ class Proxy:
         self.applied: Callable[[str, Manifest, Manifest], None] = lambda *_: None
         # Each open watch's connection, and the event that silences it.
         self.watches: dict[socket.socket, threading.Event] = {}
+        # While this is set, no watch forwards anything, whenever it was opened.
+        self.silent = False
         self.closed = threading.Event()
         self._server = ThreadingHTTPServer(
             ("127.0.0.1", 0), type("Handler", (_Handler,), {"proxy": self}), bind_and_activate=False
@@ -87,7 +89,7 @@ class _Handler(BaseHTTPRequestHandler):
             self._reply(200, None, response.getheader("Content-Type", ""))
             while True:
                 chunk = response.read1(1 << 16)
-                if silenced.is_set():
+                if silenced.is_set() or self.proxy.silent:
                     self.proxy.closed.wait(120)
                     raise ConnectionError
                 self.wfile.write(b"%x\r\n%s\r\n" % (len(chunk), chunk))

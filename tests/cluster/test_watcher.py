@@ -179,10 +179,11 @@ def test_it_converges_after_silent_expired_and_throttled_watches(plane, watcher,
     between = proxy()
     running = watcher(between.kubeconfig, "--interval=1h")
     eventually(lambda: len(between.watches) == 5)
-    between.stall_watches()
+    between.silent = True
     plane.move_api_server("192.0.2.77")
     lists(plane, "192.0.2.77")
-    assert "went silent" in running.log.read_text()
+    eventually(lambda: "went silent" in running.log.read_text())
+    between.silent = False
 
     between.intercept = lambda _, path: 410 if "watch=" in path else None
     between.drop_watches()
@@ -193,6 +194,23 @@ def test_it_converges_after_silent_expired_and_throttled_watches(plane, watcher,
     between.intercept = lambda *_: 429 if time.monotonic() < until else None
     plane.move_api_server("192.0.2.79")
     lists(plane, "192.0.2.79")
+
+
+def test_a_policy_is_put_back_with_what_the_watcher_wrote_and_never_saw(plane, watcher, proxy):
+    apply_stack(plane, FENCED)
+    between = proxy()
+    running = watcher(between.kubeconfig, "--interval=1h")
+    between.intercept = lambda method, path: 503 if method == "GET" and "networkpolicies" in path else None
+    running.wait_until(lambda: "networkpolicies: 503" in running.log.read_text())
+    plane.move_api_server("192.0.2.77")
+    lists(plane, "192.0.2.77")
+
+    plane.move_api_server()
+    running.wait_until(lambda: "could not check apiServerEndpoints" in running.log.read_text())
+    plane.remove(NETWORK_POLICIES, *plane.policies())
+    between.intercept = lambda *_: None
+    back = only(eventually(plane.policies))
+    assert "192.0.2.77" in allowed(back) & excepted(back)
 
 
 def test_health_fails_during_an_outage_and_it_converges_after_a_restart(plane, watcher):

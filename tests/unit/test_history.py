@@ -1,8 +1,9 @@
-"""How the watcher tells a rival watcher from a late write."""
+"""How the watcher tells a rival watcher from a late write, and which copy of a policy it keeps."""
 
 import pytest
 
 from pulumi_podfence.discovery.lookups import Question
+from pulumi_podfence.drift.compare import Intent
 from pulumi_podfence.drift.history import History
 from pulumi_podfence.model import names
 from pulumi_podfence.model.facts import Fact
@@ -65,3 +66,11 @@ def test_a_rivals_address_is_tried_once_an_hour_and_goes_when_the_rival_does(mon
     assert kept(history) == {MINE}
     overwritten(history, listing(THEIRS))
     assert kept(history) == {MINE}
+
+
+@pytest.mark.parametrize(("seen", "expected"), [("203.0.113.9", MINE), (THEIRS, THEIRS)])
+def test_a_write_renews_the_copy_unless_a_later_version_was_seen_first(seen, expected):
+    history = History("cluster")
+    history.policy_changed(None, listing(seen))
+    history.wrote(REF, Intent.of(listing("203.0.113.9")), Intent.of(listing(MINE)).addresses)
+    assert history.copies({REF}) == {REF: Intent.of(listing(expected))}

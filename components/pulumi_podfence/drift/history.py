@@ -37,6 +37,13 @@ class History:
         with self._lock:
             self._written[ref] = addresses
 
+    def wrote(self, ref: Ref, over: Intent, addresses: str) -> None:
+        """Bring the copy up to a write that landed: if the policy is deleted, a broken watch may never report it."""
+        with self._lock:
+            copy = self._copies.get(ref)
+            if copy and (copy.rules, copy.addresses) == (over.rules, over.addresses):
+                self._copies[ref] = copy._replace(addresses=addresses)
+
     def policy_deleted(self, ref: Ref) -> None:
         with self._lock:
             self._deleted.add(ref)

@@ -175,9 +175,12 @@ class Watcher:
         if self.stop.is_set() or not step.wanted:
             return
         self.telemetry.alive_at = time.monotonic()
-        self._history.writing(ref, annotations_of(step.wanted).get(names.ADDRESSES, ""))
+        addresses = annotations_of(step.wanted).get(names.ADDRESSES, "")
+        self._history.writing(ref, addresses)
         try:
             written, result = perform(self._cluster, step), "ok"
+            if written and step.write and step.subject.intent:
+                self._history.wrote(ref, step.subject.intent, addresses)
             self._retries.pop(ref, None)
             for finding in step.findings:
                 finding.repaired = written is not None and finding.kind in kinds.REPAIRABLE
