@@ -180,7 +180,8 @@ class ControlPlane:
         """Back to a plain cluster, without waiting for the namespace controller."""
         for plural in ("clusterroles", "clusterrolebindings"):
             self.api.request("DELETE", Kind("rbac.authorization.k8s.io/v1", plural).path(), labelSelector=names.STACK)
-        self.remove(NETWORK_POLICIES, Ref("default", ""))
+        for kind in _SWEPT:
+            self.remove(kind, Ref("default", ""))
         for extra in self.api.items(ENDPOINT_SLICES, "default"):
             self.remove(ENDPOINT_SLICES, Ref.of(extra))
         for name in (name for item in self.api.items(NAMESPACES) if (name := Ref.of(item).name) not in _SYSTEM):
